@@ -62,6 +62,7 @@ mod runtime;
 #[cfg(test)]
 mod simulation;
 pub mod status;
+mod subscription;
 pub mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;

@@ -69,10 +69,11 @@ impl Launch<'_> {
 
     /// Starts it as a process, under a command that is given the program's path and ends by executing it.
     pub fn spawn_with(self, command: impl FnOnce(PathBuf) -> Command) -> Worker {
-        // Tests lie in `deps`, below the package's binaries.
-        let this = std::env::current_exe().unwrap();
-        let program =
-            this.ancestors().skip(1).find(|it| !it.ends_with("deps")).unwrap().join("pawl-test-worker");
+        // Cargo tells a test where it is. The package's other binaries lie beside it.
+        let program = std::env::var_os("CARGO_BIN_EXE_pawl-test-worker").map_or_else(
+            || std::env::current_exe().unwrap().with_file_name("pawl-test-worker"),
+            PathBuf::from,
+        );
         self.launch(|place, log| {
             let mut command = command(program);
             command.arg(&place.home).arg(place.run.to_string()).envs(self.variables());

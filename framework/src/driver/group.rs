@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::sources::Feed;
 use super::{Driver, Mailbox, Message};
 use crate::admin::Admin;
-use crate::dead_letters::keeper::{Parting, Request, Tenure};
+use crate::dead_letters::keeper::{Parting, Request};
 use crate::engine::{Commit, CommitOutcome, LogId, PartitionId, Phase};
 use crate::kafka::{Commits, Rebalance};
 use crate::runtime::{Throttle, blocking};
@@ -265,22 +265,6 @@ impl Driver {
         }
         self.group.idle_warning = self.sources.feeds().next().is_none().then_some(now + IDLE_WARNING_AFTER);
         Ok(())
-    }
-
-    /// Gives a partition to the engine and the store. Returns the commit to read from, if it is of any use.
-    fn open(&mut self, id: PartitionId, commit: Option<Commit>, log: LogId) -> Option<Commit> {
-        let start = self.engine.handle_assigned(id, commit.as_ref(), log);
-        let source = &mut self.sources[id];
-        if start.is_none() && commit.is_some() {
-            tracing::warn!(partition = %source.name, "the commit is for an earlier topic of this name; reading from the beginning");
-        }
-        source.tenure += 1;
-        self.store.send(Request::Assign {
-            tenure: Tenure { partition: source.name.clone(), number: source.tenure },
-            start,
-            log,
-        });
-        commit.filter(|_| start.is_some())
     }
 
     fn unassign(&mut self) -> Result<(), Error> {

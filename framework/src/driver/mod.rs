@@ -8,6 +8,7 @@ mod parking;
 mod report;
 mod rota;
 mod sources;
+mod starts;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::mpsc::{self, Receiver, Sender};

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use regex_lite::Regex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -26,6 +25,7 @@ use crate::kafka::Consumer;
 use crate::ops::Service;
 use crate::pool::Pool;
 use crate::runtime::blocking;
+use crate::subscription::find_topics;
 use crate::{Config, Error, ErrorKind};
 
 /// With the driver's own limits, these keep a stop within five seconds of the drain's end.
@@ -176,34 +176,6 @@ async fn close(store: Store, is_copied: bool) {
     }
     // All that was acknowledged is durable already.
     let _ = timeout(STORE_CLOSE_TIMEOUT, store.close()).await;
-}
-
-/// Each named topic must exist. A pattern may match nothing yet.
-async fn find_topics(admin: &Admin, wanted: &[String]) -> Result<Vec<Topic>, Error> {
-    let (patterns, names): (Vec<_>, Vec<_>) = wanted.iter().partition(|name| name.starts_with('^'));
-    let mut topics =
-        if names.is_empty() { Vec::new() } else { admin.topics(&names).await.map_err(suggest_creating)? };
-    if !patterns.is_empty() {
-        let patterns: Vec<_> = patterns.into_iter().filter_map(|pattern| Regex::new(pattern).ok()).collect();
-        let matches = |topic: &Topic| {
-            !names.contains(&&topic.name) && patterns.iter().any(|pattern| pattern.is_match(&topic.name))
-        };
-        topics.extend(admin.list_topics().await?.into_iter().filter(matches));
-    }
-    if topics.is_empty() {
-        tracing::warn!(topics = ?wanted, "no topic matches yet");
-    }
-    Ok(topics)
-}
-
-fn suggest_creating(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::NotFound => Error::new(
-            error.kind(),
-            format!("{error}; check the setting topics, or create it with `pawl topic create`"),
-        ),
-        _ => error,
-    }
 }
 
 /// Gives a new group its starting point before it has members. Any partition that has no commit after this

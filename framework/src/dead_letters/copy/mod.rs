@@ -4,20 +4,21 @@ mod format;
 mod history;
 mod reader;
 mod setup;
+mod sink;
 
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
-use self::format::Layout;
 pub(crate) use self::format::{CopiedEntry, CopyRecord};
 pub(super) use self::history::History;
 use self::reader::Reader;
+use self::sink::Sink;
 use super::keeper::{CopyRules, Request, Tenure};
 use super::store::Inbox;
 use crate::kafka::Scanner;
-use crate::{Error, ErrorKind, Message, Producer, SendError};
+use crate::{Error, ErrorKind};
 
 const RESEND_PAUSE: Duration = Duration::from_secs(2);
 
@@ -29,13 +30,6 @@ pub(crate) struct CopyClient {
     identity: String,
     max_message_bytes: u64,
     runtime: Handle,
-}
-
-#[derive(Clone, Debug)]
-struct Sink {
-    topic: String,
-    layout: Layout,
-    producer: Producer,
 }
 
 /// Carries out the keeper's reads and writes. Dropping it ends them.
@@ -89,22 +83,5 @@ impl Courier {
         // The keeper sends one batch at a time, so the last task is over.
         self.sending = JoinSet::new();
         self.sending.spawn_on(send, &self.runtime);
-    }
-}
-
-impl Sink {
-    async fn send<'a>(&self, records: &'a [CopyRecord]) -> Result<Vec<i64>, (&'a CopyRecord, SendError)> {
-        let mut deliveries = Vec::new();
-        for record in records {
-            let message =
-                Message::to(&self.topic).partition(self.layout.home(record.source())).key(record.key());
-            let message = record.value().into_iter().fold(message, Message::value);
-            deliveries.push(self.producer.enqueue(message).await.map_err(|error| (record, error))?);
-        }
-        let mut offsets = Vec::new();
-        for (record, delivery) in records.iter().zip(deliveries) {
-            offsets.push(delivery.await.map_err(|error| (record, error))?.offset);
-        }
-        Ok(offsets)
     }
 }

@@ -1,5 +1,6 @@
 //! The worker's consumer. Nothing here blocks on the network, except where it says so.
 
+mod commits;
 mod context;
 mod offsets;
 mod queue;
@@ -7,7 +8,6 @@ mod reader;
 
 use std::ffi::{CString, c_void};
 use std::ops::Range;
-use std::ptr;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -16,12 +16,13 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{TopicPartitionList, bindings as sys};
 
+pub(crate) use self::commits::Commits;
 use self::context::GroupContext;
 pub(crate) use self::context::Rebalance;
 use self::queue::Queue;
 pub(crate) use self::reader::{Fetched, MAX_BATCH, Reader};
 use super::client::{self, Role};
-use crate::engine::{Commit, CommitOutcome};
+use crate::engine::Commit;
 use crate::runtime::{Bell, spawn_thread};
 use crate::{Config, Error, ErrorKind, TopicPartition};
 
@@ -59,21 +60,6 @@ pub(crate) struct Consumer {
     group: String,
     bell: Bell,
 }
-
-/// The broker's answer to a commit.
-#[derive(Debug)]
-pub(crate) struct Committed {
-    pub(crate) outcomes: Vec<(TopicPartition, CommitOutcome)>,
-    pub(crate) error: Option<Error>,
-    /// Whether the error is one that any rebalance brings.
-    pub(crate) rebalancing: bool,
-    /// Whether the user lacks the permission, so that no commit will ever pass.
-    pub(crate) forbidden: bool,
-}
-
-/// Looks up the group's commits from another thread.
-#[derive(Clone)]
-pub(crate) struct Commits(Arc<Client>);
 
 impl Consumer {
     pub(crate) fn open(config: &Config, bell: &Bell) -> Result<Self, Error> {
@@ -178,66 +164,6 @@ impl Consumer {
         sought.is_ok_and(|list| list.elements().iter().all(|element| element.error().is_ok()))
     }
 
-    /// Sends a commit, whose answer comes to [`poll_commit`](Self::poll_commit).
-    pub(crate) fn commit<'a>(
-        &self,
-        commits: impl IntoIterator<Item = (&'a TopicPartition, &'a Commit)>,
-    ) -> Result<(), Error> {
-        let list = offsets::list_at(commits.into_iter().map(|(partition, commit)| (partition, Some(commit))));
-        let native = self.client.client().native_ptr();
-        // SAFETY: the list is copied, and the queue is of this client.
-        match unsafe {
-            sys::rd_kafka_commit_queue(native, list.ptr(), self.commits.raw(), None, ptr::null_mut())
-        }
-        .into()
-        {
-            Code::NoError => Ok(()),
-            code => Err(self.explain("commit for", KafkaError::ConsumerCommit(code))),
-        }
-    }
-
-    pub(crate) fn poll_commit(&self) -> Option<Committed> {
-        // SAFETY: the queue is valid.
-        let event = self.commits.serve(|| unsafe { sys::rd_kafka_queue_poll(self.commits.raw(), 0) })?;
-        if event.is_null() {
-            return None;
-        }
-        // SAFETY: the event is ours, and its list is copied before it is destroyed.
-        let (overall, listed) = unsafe {
-            let answer = (
-                sys::rd_kafka_event_error(event).into(),
-                offsets::read(sys::rd_kafka_event_topic_partition_list(event)),
-            );
-            sys::rd_kafka_event_destroy(event);
-            answer
-        };
-        // A request that failed as a whole leaves its partitions without errors of their own.
-        let codes =
-            listed.iter().map(|listed| if listed.error == Code::NoError { overall } else { listed.error });
-        let failure = codes.clone().chain([overall]).find(|&code| code != Code::NoError);
-        let outcomes = codes.map(|code| match code {
-            Code::NoError => CommitOutcome::Accepted,
-            Code::OffsetMetadataTooLarge | Code::InvalidCommitOffsetSize => CommitOutcome::MetadataRefused,
-            _ => CommitOutcome::Failed,
-        });
-        Some(Committed {
-            outcomes: listed.iter().map(|listed| listed.partition.clone()).zip(outcomes).collect(),
-            error: failure.map(|code| self.explain("commit for", KafkaError::ConsumerCommit(code))),
-            rebalancing: matches!(
-                failure,
-                Some(Code::RebalanceInProgress | Code::IllegalGeneration | Code::StaleMemberEpoch)
-            ),
-            forbidden: matches!(
-                failure,
-                Some(Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed)
-            ),
-        })
-    }
-
-    pub(crate) fn commits(&self) -> Commits {
-        Commits(self.client.clone())
-    }
-
     /// Leaves the group. With Kafka down that can take a session time-out, so after `patience` it is left
     /// to finish by itself.
     pub(crate) fn close(self, patience: Duration) {
@@ -302,25 +228,6 @@ impl Drop for Consumer {
         context.closing.store(true, Ordering::Release);
         let unanswered = std::mem::take(&mut *context.rebalances.lock());
         unanswered.iter().for_each(|rebalance| rebalance.dismiss(&self.client));
-    }
-}
-
-impl Commits {
-    /// Blocks until the coordinator answers, for a few seconds at most.
-    pub(crate) fn fetch(
-        &self,
-        partitions: &[TopicPartition],
-    ) -> Result<Vec<(TopicPartition, Option<Commit>)>, Error> {
-        let explain = |error| self.0.context().base.explain("read the group's commits", error);
-        let list = self.0.committed_offsets(offsets::list(partitions), BLOCKING_TIMEOUT).map_err(explain)?;
-        // SAFETY: the list is alive.
-        let commits = unsafe { offsets::read(list.ptr()) }.into_iter().map(|listed| match listed.error {
-            Code::NoError => Ok((listed.partition, listed.commit)),
-            // The topic has just been deleted, and a revocation will follow.
-            Code::UnknownTopicOrPartition | Code::UnknownTopicId => Ok((listed.partition, None)),
-            code => Err(explain(KafkaError::OffsetFetch(code))),
-        });
-        commits.collect()
     }
 }
 
