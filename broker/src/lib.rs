@@ -28,6 +28,7 @@ mod groups;
 mod limits;
 mod log;
 mod node;
+mod policy;
 mod server;
 mod store;
 #[cfg(test)]

@@ -9,6 +9,7 @@ use crate::Config;
 use crate::error::Result;
 use crate::faults::Faults;
 use crate::groups::Groups;
+use crate::policy::CommitQuota;
 use crate::store::{self, Disk, Store};
 
 /// The id of the only broker in the cluster.
@@ -16,11 +17,12 @@ pub(crate) const NODE_ID: i32 = 1;
 
 /// All of a broker's state, shared by its connections and its in-process handle.
 ///
-/// Whoever needs both locks takes `groups` first.
+/// Whoever needs several of `groups`, `store` and `commit_quota` locks them in that order.
 pub(crate) struct Node {
     pub(crate) config: Config,
     pub(crate) groups: Mutex<Groups>,
     pub(crate) store: Mutex<Store>,
+    pub(crate) commit_quota: Mutex<CommitQuota>,
     pub(crate) disk: Option<Arc<Disk>>,
     pub(crate) faults: Faults,
     /// Wakes long polls.
@@ -33,10 +35,12 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn open(config: Config) -> Result<Self> {
+        config.policy.validate()?;
         let disk = config.data_dir.as_deref().map(Disk::open).transpose()?.map(Arc::new);
         let store = Store::open(disk.clone(), config.max_memory_bytes)?;
         let groups = Groups::new(config.min_session_timeout, store.groups(), Instant::now());
         Ok(Self {
+            commit_quota: Mutex::new(CommitQuota::new(config.max_commits_per_second)),
             config,
             groups: Mutex::new(groups),
             store: Mutex::new(store),
@@ -62,7 +66,7 @@ impl Node {
         outcome
     }
 
-    /// Applies retention and compaction to every topic, and forgets groups that are long gone.
+    /// Applies retention and compaction to every topic, and forgets offsets and groups that are long unused.
     pub(crate) fn clean_up(&self, stop: &CancellationToken) {
         let _cleaning = self.cleaning.lock();
         let topics: Vec<_> = self.store.lock().topics().map(|(name, _)| name.to_owned()).collect();
@@ -71,15 +75,24 @@ impl Node {
                 error.report();
             }
         }
+        let now = Instant::now();
+        self.commit_quota.lock().forget_idle(now);
+        if let Err(error) = self.expire_offsets(now) {
+            error.report();
+        }
+    }
+
+    fn expire_offsets(&self, now: Instant) -> Result<()> {
         let mut groups = self.groups.lock();
         let mut store = self.store.lock();
-        groups.forget_idle(Instant::now(), |group, expired| {
-            if expired {
-                store.delete_group(group).inspect_err(|error| _ = error.report()).is_ok()
-            } else {
-                store.commits(group).next().is_none()
-            }
-        });
+        for (id, group) in groups.iter() {
+            store.expire_commits(id, |topic, committed_at| {
+                let unused_since = group.offset_unused_since(topic, committed_at);
+                unused_since.is_some_and(|since| now - since >= self.config.offsets_retention)
+            })?;
+        }
+        groups.forget_idle(|id| store.commits(id).next().is_none());
+        Ok(())
     }
 
     pub(crate) fn clean_now(&self, topic: &str) -> Result<()> {

@@ -45,6 +45,9 @@ impl Serve for CreateTopicsRequest {
 fn create(topic: &CreatableTopic, validate_only: bool, cx: &Context<'_>) -> Result<CreatableTopicResult> {
     let mut store = cx.node.store.lock();
     store.check_new_topic(&topic.name, 1)?;
+    for config in &topic.configs {
+        cx.node.config.policy.check_topic_setting(&config.name, config.value.as_deref())?;
+    }
     let overrides =
         topic.configs.iter().map(|config| (config.name.as_str(), config.value.as_deref().unwrap_or("")));
     let settings = Settings::new(overrides)?;

@@ -34,6 +34,9 @@ impl Serve for IncrementalAlterConfigsRequest {
                 }
                 let mut store = cx.node.store.lock();
                 let current = store.topic(&resource.resource_name)?.settings.clone();
+                for change in &resource.configs {
+                    cx.node.config.policy.check_topic_setting(&change.name, change.value.as_deref())?;
+                }
                 let settings = resource.configs.iter().try_fold(current, alter)?;
                 if self.validate_only {
                     Ok(())

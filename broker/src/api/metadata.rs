@@ -54,7 +54,7 @@ impl Serve for MetadataRequest {
         MetadataResponse::default()
             .with_topics(topics.collect())
             .with_brokers(vec![broker])
-            .with_cluster_id(Some(text(store.cluster_id())))
+            .with_cluster_id(cx.node.config.tells_cluster_id.then(|| text(store.cluster_id())))
             .with_controller_id(NODE_ID.into())
     }
 }

@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -33,18 +33,29 @@ impl Serve for OffsetCommitRequest {
         // Held to the end, so that no eviction comes between the check and the commit.
         let mut groups = cx.node.groups.lock();
         let mut store = cx.node.store.lock();
+        let mut quota = cx.node.commit_quota.lock();
+        let mut throttle = Duration::ZERO;
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.into_iter().map(|partition| {
                 let committed = cx.attempt(|| {
                     store.log(&topic.name, partition.partition_index)?;
-                    groups.admit_commit(&self.group_id, caller, Instant::now())?;
+                    let now = Instant::now();
+                    groups.admit_commit(&self.group_id, caller, now)?;
+                    let metadata = partition.committed_metadata.unwrap_or_default().to_string();
+                    cx.node.config.policy.check_offset_metadata(&metadata)?;
+                    if let Err(wait) =
+                        quota.admit(&self.group_id, &topic.name, partition.partition_index, now)
+                    {
+                        throttle = throttle.max(wait);
+                        return Err(ErrorCode::ThrottlingQuotaExceeded.into());
+                    }
                     store.commit(Commit {
                         group: self.group_id.to_string(),
                         topic: topic.name.to_string(),
                         partition: partition.partition_index,
                         offset: partition.committed_offset,
                         leader_epoch: partition.committed_leader_epoch,
-                        metadata: partition.committed_metadata.unwrap_or_default().to_string(),
+                        metadata,
                         client_id: format!("{:.255}", cx.client_id),
                     })
                 });
@@ -54,6 +65,8 @@ impl Serve for OffsetCommitRequest {
             });
             OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
         });
-        OffsetCommitResponse::default().with_topics(topics.collect())
+        let topics = topics.collect();
+        let throttle_ms = throttle.as_nanos().div_ceil(1_000_000) as i32;
+        OffsetCommitResponse::default().with_topics(topics).with_throttle_time_ms(throttle_ms)
     }
 }

@@ -19,6 +19,7 @@ impl Serve for ProduceRequest {
                         return Err(ErrorCode::InvalidRequiredAcks.into());
                     }
                     let batch = partition.records.unwrap_or_default();
+                    cx.node.config.policy.check_batch(&batch)?;
                     cx.node.change_logs(|store| store.append(&topic.name, partition.index, batch))
                 });
                 any_failed |= appended.is_err();

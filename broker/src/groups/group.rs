@@ -25,7 +25,7 @@ enum State {
 
 pub(crate) struct Group {
     state: State,
-    /// When the present step began, or an empty group last committed.
+    /// When the present step began.
     since: Instant,
     generation: i32,
     pub(crate) protocol_type: String,
@@ -81,8 +81,20 @@ impl Group {
         self.seats.iter().map(Seat::describe)
     }
 
-    pub(super) fn idle_since(&self) -> Option<Instant> {
-        (self.is_empty() && self.promised.is_empty()).then_some(self.since)
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_empty() && self.promised.is_empty()
+    }
+
+    /// When an offset's retention began, by Apache Kafka's rules. `None` while the group needs the offset.
+    pub(crate) fn offset_unused_since(&self, topic: &str, committed_at: Instant) -> Option<Instant> {
+        let is_read = || self.seats.iter().any(|seat| seat.subscribes_to(topic));
+        match (self.protocol_type.as_str(), self.state) {
+            // It never had a member: its clients choose their partitions themselves.
+            ("", _) => Some(committed_at),
+            (_, State::Empty) => Some(self.since),
+            ("consumer", State::Stable) if !is_read() => Some(committed_at),
+            _ => None,
+        }
     }
 
     pub(super) fn join(&mut self, mut application: Application, now: Instant) -> Result<Admission> {
@@ -154,7 +166,6 @@ impl Group {
 
     pub(super) fn admit_commit(&mut self, caller: Caller<'_>, now: Instant) -> Result<()> {
         if caller.generation < 0 && self.is_empty() {
-            self.since = now;
             return Ok(());
         }
         self.check_in(caller, now)?;

@@ -16,9 +16,6 @@ pub(crate) use self::member::{Application, Caller, Protocol};
 use crate::ErrorCode::{self, *};
 use crate::limits;
 
-/// How long a group that has no members and makes no commits keeps its offsets.
-const OFFSET_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
-
 type Result<T> = std::result::Result<T, ErrorCode>;
 /// An answer that may have to wait for the other members.
 pub(crate) type Pending<T> = oneshot::Receiver<Result<T>>;
@@ -102,11 +99,9 @@ impl Groups {
         self.groups.values_mut().for_each(|group| group.resume(now));
     }
 
-    /// Offers `forget` each group that has no members, and whether its offsets have expired.
-    pub(crate) fn forget_idle(&mut self, now: Instant, mut forget: impl FnMut(&str, bool) -> bool) {
-        self.groups.retain(|id, group| {
-            !group.idle_since().is_some_and(|since| forget(id, now - since > OFFSET_RETENTION))
-        });
+    /// Forgets each group that has no members and no offsets.
+    pub(crate) fn forget_idle(&mut self, has_no_offsets: impl Fn(&str) -> bool) {
+        self.groups.retain(|id, group| !(group.is_idle() && has_no_offsets(id)));
     }
 
     fn open(&mut self, id: &str, now: Instant) -> Result<&mut Group> {

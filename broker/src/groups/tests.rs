@@ -54,17 +54,18 @@ fn sessions_start_afresh_after_an_outage() {
 }
 
 #[test]
-fn offsets_expire_a_week_after_the_last_member_has_gone() {
+fn the_retention_of_offsets_begins_when_the_last_member_has_gone() {
     let (mut groups, start) = new();
     settle(&mut groups, None, start);
-    let mut survives = |now| {
-        groups.expire(now);
-        groups.forget_idle(now, |_, expired| expired);
-        groups.get("g").is_some()
-    };
-    assert!(survives(start + SESSION));
-    assert!(survives(start + SESSION + OFFSET_RETENTION));
-    assert!(!survives(start + 2 * SESSION + OFFSET_RETENTION));
+    let unused_since = |groups: &Groups| groups.get("g").unwrap().offset_unused_since("t", start);
+    assert_eq!(unused_since(&groups), None);
+    groups.expire(start + SESSION);
+    assert_eq!(unused_since(&groups), Some(start + SESSION));
+
+    groups.forget_idle(|_| false);
+    assert!(groups.get("g").is_some());
+    groups.forget_idle(|_| true);
+    assert!(groups.get("g").is_none());
 }
 
 #[test]

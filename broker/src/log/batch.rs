@@ -76,6 +76,11 @@ impl Header {
         (self.attributes & LOG_APPEND_TIME != 0).then_some(self.max_timestamp)
     }
 
+    /// The codec as clients name it, if the id is known.
+    pub(crate) fn codec_name(&self) -> Option<&'static str> {
+        codec(self).ok().map(Codec::name)
+    }
+
     fn write(&self, mut bytes: &mut [u8]) {
         bytes.put_i64(self.base_offset);
         bytes.put_i32((self.size - PREFIX_BYTES) as i32);

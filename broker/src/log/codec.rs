@@ -21,6 +21,16 @@ impl Codec {
     /// In the order of their ids.
     pub(crate) const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Gzip => "gzip",
+            Self::Snappy => "snappy",
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+        }
+    }
+
     pub(crate) fn decompress(self, data: &[u8]) -> io::Result<Cow<'_, [u8]>> {
         match self {
             Self::None => return Ok(data.into()),

@@ -14,7 +14,6 @@ use std::{fs, io};
 use bytes::Bytes;
 
 pub(crate) use self::batch::Batch;
-#[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::batch::Header;
 pub(crate) use self::compaction::compact;
 pub(crate) use self::data::Place;

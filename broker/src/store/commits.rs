@@ -1,6 +1,7 @@
 //! The offsets that groups have committed.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,18 +34,26 @@ pub(super) type Observer = Box<dyn FnMut(&Commit) + Send>;
 /// By group, and then by topic and partition.
 #[derive(Default)]
 pub(super) struct Commits {
-    groups: BTreeMap<String, BTreeMap<(String, i32), Commit>>,
+    groups: BTreeMap<String, BTreeMap<(String, i32), Kept>>,
     count: usize,
+}
+
+struct Kept {
+    commit: Commit,
+    /// When it was made, or read from the journal.
+    since: Instant,
 }
 
 impl Commits {
     pub(super) fn all(&self) -> impl Iterator<Item = &Commit> {
-        self.groups.values().flat_map(BTreeMap::values)
+        self.groups.values().flat_map(BTreeMap::values).map(|kept| &kept.commit)
     }
 
     pub(super) fn insert(&mut self, commit: Commit) {
         let group = self.groups.entry(commit.group.clone()).or_default();
-        self.count += usize::from(group.insert((commit.topic.clone(), commit.partition), commit).is_none());
+        let key = (commit.topic.clone(), commit.partition);
+        let replaced = group.insert(key, Kept { commit, since: Instant::now() });
+        self.count += usize::from(replaced.is_none());
     }
 
     pub(super) fn remove(&mut self, group: &str, topic: String, partition: i32) {
@@ -72,11 +81,11 @@ impl Store {
 
     /// In order of topic and partition.
     pub(crate) fn commits(&self, group: &str) -> impl Iterator<Item = &Commit> {
-        self.commits.groups.get(group).into_iter().flat_map(BTreeMap::values)
+        self.commits.groups.get(group).into_iter().flat_map(BTreeMap::values).map(|kept| &kept.commit)
     }
 
     pub(crate) fn committed(&self, group: &str, topic: &str, partition: i32) -> Option<&Commit> {
-        self.commits.groups.get(group)?.get(&(topic.to_owned(), partition))
+        self.commits.groups.get(group)?.get(&(topic.to_owned(), partition)).map(|kept| &kept.commit)
     }
 
     pub(crate) fn commit(&mut self, commit: Commit) -> Result<()> {
@@ -95,6 +104,21 @@ impl Store {
 
     pub(crate) fn delete_commit(&mut self, group: &str, topic: &str, partition: i32) -> Result<()> {
         self.record(Change::DeleteCommit { group: group.to_owned(), topic: topic.to_owned(), partition })
+    }
+
+    /// Deletes each commit of the group for which `has_expired` holds, given its topic and its time.
+    pub(crate) fn expire_commits(
+        &mut self,
+        group: &str,
+        has_expired: impl Fn(&str, Instant) -> bool,
+    ) -> Result<()> {
+        let Some(commits) = self.commits.groups.get(group) else { return Ok(()) };
+        let expired = commits.iter().filter(|((topic, _), kept)| has_expired(topic, kept.since));
+        let expired: Vec<_> = expired.map(|(key, _)| key.clone()).collect();
+        if expired.len() == commits.len() {
+            return self.delete_group(group);
+        }
+        expired.iter().try_for_each(|(topic, partition)| self.delete_commit(group, topic, *partition))
     }
 
     pub(crate) fn delete_group(&mut self, group: &str) -> Result<()> {
