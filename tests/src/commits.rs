@@ -80,7 +80,7 @@ impl Commits {
     pub(crate) fn watch(kafka: &Kafka, group: &str, journal: Journal) -> Arc<Self> {
         let commits = Arc::new(Self { all: Mutex::default(), partitions: Mutex::default(), journal });
         let (weak, group) = (Arc::downgrade(&commits), group.to_owned());
-        if let Kafka::Embedded(broker) = kafka {
+        if let Some(broker) = kafka.broker() {
             broker.on_commit(move |commit| {
                 let Some(commits) = weak.upgrade().filter(|_| commit.group == group) else { return };
                 let partition = TopicPartition::new(&commit.topic, commit.partition);

@@ -144,8 +144,7 @@ impl Scenario {
 
     /// The embedded broker, for its hooks.
     pub fn broker(&self) -> &Broker {
-        let Kafka::Embedded(broker) = &self.kafka else { panic!("this scenario needs the embedded broker") };
-        broker
+        self.kafka.broker().expect("this scenario needs the embedded broker")
     }
 
     /// The group's name.
