@@ -3,6 +3,7 @@
 mod format;
 mod history;
 mod reader;
+mod review;
 mod setup;
 mod sink;
 
@@ -14,11 +15,11 @@ use tokio::task::JoinSet;
 pub(crate) use self::format::{CopiedEntry, CopyRecord};
 pub(super) use self::history::History;
 use self::reader::Reader;
-use self::sink::Sink;
+use self::sink::{Sink, Unsent};
 use super::keeper::{CopyRules, Request, Tenure};
 use super::store::Inbox;
+use crate::Error;
 use crate::kafka::Scanner;
-use crate::{Error, ErrorKind};
 
 const RESEND_PAUSE: Duration = Duration::from_secs(2);
 
@@ -64,20 +65,12 @@ impl Courier {
             match sink.send(&records).await {
                 Ok(offsets) => inbox.send(Request::Produced(offsets)),
                 // Kafka may be down for any time, and parking waits for it. A refusal ends the worker.
-                Err((_, error))
-                    if error.is_retriable()
-                        && !matches!(error.kind(), ErrorKind::Denied | ErrorKind::NotFound) =>
-                {
+                Err(Unsent::ForNow(error)) => {
                     tracing::warn!(%error, "parking and replaying wait until the topic copy can be written");
                     tokio::time::sleep(RESEND_PAUSE).await;
                     inbox.send(Request::Unsent(records));
                 }
-                Err((record, error)) => {
-                    inbox.fail(Error::new(
-                        error.kind(),
-                        format!("cannot copy {} to dead_letters.topic: {error}", record.key()),
-                    ));
-                }
+                Err(Unsent::ForGood(error)) => inbox.fail(error),
             }
         };
         // The keeper sends one batch at a time, so the last task is over.

@@ -1,13 +1,13 @@
 //! Creates the copy topic if need be, and checks that it will keep what it is given.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use prost::Message as _;
 
 use super::format::{FORMAT_VERSION, LAYOUT_KEY, Layout};
+use super::review::{Needs, Traits};
 use super::{CopyClient, Sink};
-use crate::admin::{Admin, NewTopic, Topic, TopicConfig};
+use crate::admin::{Admin, NewTopic, Topic};
 use crate::kafka::{Scanned, Scanner};
 use crate::runtime::blocking;
 use crate::{Config, Error, ErrorKind, Message, Producer};
@@ -29,16 +29,16 @@ impl CopyClient {
         admin: &Admin,
         sources: &[Topic],
     ) -> Result<Self, Error> {
-        let mut largest = 0;
-        for source in sources {
-            largest = largest.max(max_message_bytes(&admin.topic_configs(&source.name).await?));
-        }
+        let needs = Needs::of(admin, sources).await?;
+        let largest = needs.largest_record;
         let topic = find_or_create(admin, name, sources, largest.max(1 << 20)).await?;
-        let settings = admin.topic_configs(name).await?;
-        check_settings(name, &settings, largest)?;
+        let traits = Traits::of(admin, &topic).await?;
+        if let Some(why) = traits.unusable(&needs).first() {
+            return Err(Error::config(format!("dead_letters.topic {name} {why}")));
+        }
 
         let connection = config.connection();
-        let max_message_bytes = max_message_bytes(&settings);
+        let max_message_bytes = traits.max_message_bytes;
         let limit = (HEADROOM * max_message_bytes).clamp(1 << 20, 1_000_000_000).to_string();
         let defaults = [
             ("message.max.bytes", &*limit),
@@ -105,24 +105,6 @@ async fn find_or_create(admin: &Admin, name: &str, sources: &[Topic], largest: u
     }
 }
 
-fn check_settings(name: &str, settings: &BTreeMap<String, TopicConfig>, largest: u64) -> Result<(), Error> {
-    let policy = settings.get("cleanup.policy").map_or("delete", |policy| policy.value.trim());
-    if policy != "compact" {
-        return Err(Error::config(format!(
-            "dead_letters.topic {name} has cleanup.policy={policy}, which deletes dead letters by age or size; set \
-             cleanup.policy=compact on it, or name another topic"
-        )));
-    }
-    let (has, needed) = (max_message_bytes(settings), largest + ENTRY_OVERHEAD);
-    if has < needed {
-        return Err(Error::config(format!(
-            "dead_letters.topic {name} has max.message.bytes={has}, too little for the largest records of the \
-             consumed topics; raise it to {needed} or more"
-        )));
-    }
-    Ok(())
-}
-
 /// librdkafka allocates 3.5 MiB for each batch of zstd, after which glibc returns little to the system. So only
 /// a topic without headroom, where a record must shrink as far as it did in its source, gets a strong codec.
 fn codec(max_message_bytes: u64, largest: u64) -> &'static str {
@@ -176,9 +158,4 @@ async fn read_layout(mut scanner: Scanner) -> Result<(Scanner, Option<Layout>), 
         Ok((scanner, layout))
     })
     .await
-}
-
-fn max_message_bytes(settings: &BTreeMap<String, TopicConfig>) -> u64 {
-    const KAFKA_DEFAULT: u64 = 1_048_588;
-    settings.get("max.message.bytes").and_then(|limit| limit.value.parse().ok()).unwrap_or(KAFKA_DEFAULT)
 }
