@@ -40,3 +40,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, group: g }
             exp_annotations: { summary: "Retention deleted records before g read them." }
+
+  - name: a group with no worker alerts for as long as it has none
+    interval: 1m
+    input_series:
+      - { series: 'pawl_concurrency{group="gone",instance="a"}', values: 8x10 stale }
+      - { series: 'pawl_concurrency{group="back",instance="b"}', values: 8x10 stale _x60 8x600 }
+    alert_rule_test:
+      - alertname: PawlNoWorker
+        eval_time: 85m
+        exp_alerts: &gone
+          - exp_labels: { severity: page, group: gone }
+            exp_annotations: { summary: "No worker of gone reports." }
+      - alertname: PawlNoWorker
+        eval_time: 10h
+        exp_alerts: *gone

@@ -3,7 +3,13 @@ groups:
   - name: pawl
     rules:
       - alert: PawlNoWorker
-        expr: count by (group) (max_over_time(pawl_concurrency[1h])) unless count by (group) (pawl_concurrency)
+        # The group had a worker in the last hour, or this alert, which so lasts until a worker is back.
+        expr: |
+          (
+            count by (group) (max_over_time(pawl_concurrency[1h]))
+            or count by (group) (max_over_time(ALERTS{alertname="PawlNoWorker"}[1h]))
+          )
+          unless count by (group) (pawl_concurrency)
         for: 5m
         labels: { severity: page }
         annotations:

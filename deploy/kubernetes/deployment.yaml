@@ -33,6 +33,7 @@ spec:
             - { name: PAWL_GROUP, value: "billing" }
             - { name: PAWL_TOPICS, value: "orders" }
             - { name: PAWL_FORWARD__URL, value: "http://billing-api:8080/orders" }
+            - { name: PAWL_FORWARD__HEADERS__CONTENT_TYPE, value: "application/json" }
             - { name: PAWL_DEAD_LETTERS__PATH, value: "/var/lib/pawl/store" }
             - { name: PAWL_DEAD_LETTERS__MAX_BYTES, value: "2GiB" }
             - { name: PAWL_DEAD_LETTERS__TOPIC, value: "billing.pawl" }

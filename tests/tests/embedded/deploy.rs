@@ -1,7 +1,8 @@
-//! The settings inside the files of `deploy/` are ones that a worker accepts.
+//! The files of `deploy/` give a worker its sources, and settings that it accepts.
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use pawl::Config;
 use pawl::config::Sources;
@@ -26,6 +27,42 @@ fn each_manifest_makes_a_worker_whose_dead_letters_outlive_its_pod() {
     }
 }
 
+/// The tests are built from the files that Git tracks, so an image that gets them all builds too.
+#[test]
+fn the_image_is_built_from_every_tracked_file_and_from_no_build_output() {
+    let listed =
+        Command::new("git").args(["ls-files", "-z"]).current_dir(Path::new(DEPLOY).join("..")).output();
+    let listed = String::from_utf8(listed.unwrap().stdout).unwrap();
+    let tracked = Vec::from_iter(listed.split_terminator('\0'));
+    assert!(tracked.contains(&"cli/src/main.rs"));
+    assert_eq!(Vec::from_iter(tracked.into_iter().filter(|file| is_kept_from_the_image(file))), [""; 0]);
+    for file in ["target/debug/pawl", "fuzz/target/debug/record", "examples/pawl-data/billing/seal"] {
+        assert!(is_kept_from_the_image(file), "{file}");
+    }
+}
+
+/// That is the systemd of Ubuntu 22.04. `%d` came with 251.
+#[test]
+fn the_unit_has_only_specifiers_that_systemd_249_knows() {
+    let unit = read("pawl@.service");
+    let settings: String = unit.lines().filter(|line| !line.starts_with('#')).collect();
+    for rest in settings.split('%').skip(1) {
+        assert!(rest.starts_with(['i', 'S']), "%{rest:.20}");
+    }
+}
+
+/// Docker's rule, for the two forms in use: a path from the root, and `**/` before a name.
+fn is_kept_from_the_image(file: &str) -> bool {
+    read("Dockerfile.dockerignore").lines().filter(|line| !line.starts_with('#')).any(|pattern| {
+        let anywhere = pattern.strip_prefix("**/");
+        assert!(!anywhere.unwrap_or(pattern).contains(['*', '?', '[', '!']), "cannot read {pattern}");
+        match anywhere {
+            Some(name) => Path::new(file).ancestors().any(|path| path.ends_with(name)),
+            None => Path::new(file).starts_with(pattern.trim_start_matches('/')),
+        }
+    })
+}
+
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 
 /// The settings that `pawl forward` gets from the variables in these files. Each variable must have an effect.
@@ -40,6 +77,7 @@ fn config_of(sources: Sources, files: &[&str]) -> Config {
     };
     let text: String = files.iter().map(|file| read(file)).collect();
     let mut sources = sources.with_variables(text.lines().filter_map(variable));
+    assert!(sources.take_section("forward.headers").unwrap().get("content-type").is_some());
     assert!(sources.take_section("forward").unwrap().get("url").is_some());
 
     // An unknown variable only warns.
