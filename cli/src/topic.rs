@@ -8,6 +8,9 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::output::{self, count, or_dash};
 
+const KEYS_MOVE: &str = "Most keys move to another partition, so a key's later records may overtake its earlier \
+    ones, even those that are parked or held under strict-key.";
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -84,10 +87,11 @@ pub async fn run(args: Args) -> Result<()> {
         Command::Describe { name, json: false } => print_details(&admin.describe_topic(&name).await?),
         Command::Grow { name, partitions, yes } => {
             admin.topic(&name).await?;
-            let question =
-                format!("Add partitions to {name}? A key's new records may then overtake its old ones.");
-            output::confirm(&question, yes)?;
+            output::confirm(&format!("Add partitions to {name}? {KEYS_MOVE}"), yes)?;
             admin.add_partitions(&name, partitions).await?;
+            if yes {
+                output::note(format_args!("warning: {KEYS_MOVE}"));
+            }
             output::line(format_args!("The topic {name} now has {partitions} partitions."))
         }
         Command::Delete { name, yes } => {

@@ -26,6 +26,13 @@ fn a_topic_is_created_listed_described_grown_and_deleted() {
 }
 
 #[test]
+fn growing_a_topic_warns_of_overtaking_even_if_it_does_not_ask() {
+    let grown = Kafka::start(1).pawl("topic grow orders --partitions 2 --yes");
+    assert!(grown.stderr.contains("overtake") && grown.stderr.contains("held"), "{grown:?}");
+    grown.ok();
+}
+
+#[test]
 fn each_mistake_gets_one_plain_line_and_changes_nothing() {
     let kafka = Kafka::start(2);
     for (line, code, message) in [
