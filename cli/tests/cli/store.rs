@@ -53,6 +53,7 @@ fn a_full_disk_ends_the_worker_and_loses_nothing() {
         let log = site.spawn(&mut limited).ends_with(0);
         assert!(log.ends_with("check its disk for space and faults, and start again\nexit 1\n"), "{log}");
         assert!(!log.contains("panicked"), "{log}");
+        assert!(log.contains(": File too large") && !log.contains("Os {"), "not in plain words: {log}");
         let (committed, parked) = (site.committed(), parked_offsets(&site));
         assert!(committed < 100 && (0..committed).all(|offset| parked.contains(&offset)));
 
@@ -81,7 +82,6 @@ fn a_newer_or_damaged_store_is_refused_and_left_untouched() {
         damage(&mut before);
         write(&site.store(), &before);
         for outcome in [Outcome::of(&mut site.command(&endpoint.url()), b""), dlq(&site, &["list"])] {
-            // sled may log a line of its own first.
             let error = outcome.stderr.lines().last().unwrap_or_default();
             assert!(outcome.code == Some(1) && error.contains(message), "{outcome:?}");
         }

@@ -32,9 +32,13 @@ pub fn init() -> Result<(), Error> {
 /// If either variable is wrong, or the process has a subscriber already.
 pub fn init_logs() -> Result<(), Error> {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env();
-    let filter = filter.map_err(|error| {
+    let mut filter = filter.map_err(|error| {
         Error::config(format!("RUST_LOG must be a filter such as `info` or `warn,pawl=debug`: {error}"))
     })?;
+    // sled logs its errors as `Debug` text. The store reports the same ones in plain words.
+    if !filter.to_string().contains("sled") {
+        filter = filter.add_directive("sled=off".parse().expect("the directive is valid"));
+    }
     // A closed standard error must not be reported on standard error, which would panic.
     let logs =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);

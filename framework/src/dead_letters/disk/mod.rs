@@ -20,6 +20,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
+use rustix::io::Errno;
 use sled::{Db, IVec};
 
 pub(super) use self::seal::Seal;
@@ -244,6 +245,13 @@ enum Fault {
 impl Fault {
     fn explain(self, verb: &str, store: &Path) -> Error {
         let cause = match self {
+            Self::Disk(error)
+                if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) =>
+            {
+                format!(
+                    "{error}; raise `ulimit -n`, or lower `concurrency` if calls open files or connections"
+                )
+            }
             Self::Disk(error) => format!("{error}; check its disk for space and faults, and start again"),
             Self::Damage(why) => format!("it is damaged ({why}); restore it from a backup, or move it aside"),
         };
@@ -267,10 +275,18 @@ impl From<io::Error> for Fault {
 impl From<sled::Error> for Fault {
     fn from(error: sled::Error) -> Self {
         match error {
-            sled::Error::Io(error) => error.into(),
+            sled::Error::Io(error) => original(error).into(),
             _ => Self::Damage("part of it cannot be decoded".into()),
         }
     }
+}
+
+/// sled passes an error between its threads as its `Debug` text, such as `Os { code: 28, kind: StorageFull, .. }`.
+fn original(error: io::Error) -> io::Error {
+    let text = error.to_string();
+    let code = text.split_once("Os { code: ").and_then(|(_, rest)| rest.split(',').next()?.parse().ok());
+    // A lock that is held is told the same way, but with words of its own before it.
+    code.filter(|_| !text.contains("acquire lock")).map_or(error, io::Error::from_raw_os_error)
 }
 
 /// Waits a moment for a lock. One that has just been dropped lingers in sled's threads, and in any child

@@ -118,6 +118,18 @@ fn damage_to_a_store_too_large_to_copy_is_never_silent() {
 }
 
 #[test]
+fn an_error_that_sled_has_passed_around_is_told_in_plain_words_with_its_own_mend() {
+    for (errno, expected) in [
+        (Errno::NOSPC, "store: No space left on device (os error 28); check its disk for space"),
+        (Errno::MFILE, "store: Too many open files (os error 24); raise `ulimit -n`"),
+    ] {
+        let copied = sled::Error::Io(errno.into()).clone();
+        let told = Fault::from(copied.clone()).explain("write to", Path::new("store")).to_string();
+        assert!(told.contains(expected), "{told}");
+    }
+}
+
+#[test]
 fn space_is_reused_after_rows_leave() {
     let Rig { disk, store, .. } = Rig::new();
     let sizes = Vec::from_iter((0..30_u32).map(|round| {
