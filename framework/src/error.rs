@@ -33,6 +33,8 @@ pub enum ErrorKind {
     /// A call outlived its time-out and could not be stopped.
     Stuck,
     /// A bug in Pawl, or a lack of threads or memory.
+    // A kind of a later release reads as this one.
+    #[serde(other)]
     Internal,
 }
 

@@ -1,11 +1,15 @@
 //! What a running worker tells of itself.
+//!
+//! The reader may be of another release than the worker. So in JSON, a field may be missing unless it says what its
+//! object is about, and unknown fields and states are no error.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 /// A worker at one moment. See [`Handle::status`](crate::Handle::status).
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Status {
     /// The consumer group.
@@ -40,6 +44,7 @@ pub struct Status {
 
 /// What has happened since a worker started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Counts {
     /// Records read that needed handling.
@@ -70,6 +75,7 @@ pub struct Counts {
 
 /// The entries in a dead-letter store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct DeadLetterCounts {
     /// A replay is scheduled.
@@ -98,6 +104,7 @@ pub struct PartitionStatus {
     /// The partition's number.
     pub partition: i32,
     /// What the worker does with it.
+    #[serde(default)]
     pub state: PartitionState,
     /// The offset that the group has for it.
     pub committed: Option<i64>,
@@ -118,7 +125,7 @@ impl PartitionStatus {
 }
 
 /// What a worker does with a partition that it owns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum PartitionState {
@@ -130,6 +137,10 @@ pub enum PartitionState {
     Tripped,
     /// It finishes what has started, to hand the partition over.
     Draining,
+    /// A state of a later release.
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
 /// A record that has been read and is not finished.
@@ -139,8 +150,10 @@ pub struct Unfinished {
     /// Its offset.
     pub offset: i64,
     /// How long ago it was read.
+    #[serde(default)]
     pub age: Duration,
     /// How many calls for it have failed.
+    #[serde(default)]
     pub attempts: u32,
     /// The last one's error.
     pub error: Option<String>,

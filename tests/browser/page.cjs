@@ -2,11 +2,13 @@
 
 const assert = require("node:assert/strict");
 const { execFileSync } = require("node:child_process");
+const { setTimeout: sleep } = require("node:timers/promises");
 const { chromium } = require("playwright-core");
 
 /** @typedef {import("playwright-core").Page} Page */
 
 const [url, token, markup] = process.argv.slice(2);
+const PATIENCE_MILLIS = 60_000;
 const FLAGS = [
   "--disable-gpu",
   "--disable-quic",
@@ -99,15 +101,68 @@ async function parkTheStuckRecord(page) {
   await see(page, "#verdict", "Keeping up");
 }
 
+/** Acts as a second operator, past the page. @param {object} request */
+async function ask(request) {
+  const headers = { Authorization: `Bearer ${token}` };
+  const answer = await fetch(`${url}/api`, { method: "POST", headers, body: JSON.stringify(request) });
+  assert.equal(answer.status, 200);
+  return answer.json();
+}
+
+/** Three are exhausted at the question, and all 40 at the answer. @param {Page} page */
+async function changeOnlyWhatWasCounted(page) {
+  const filter = { kind: "the card has expired", state: "exhausted" };
+  const exhausted = async () => (await ask({ op: "list", filter })).entries.items;
+  const allAreExhausted = async () => {
+    for (const deadline = Date.now() + PATIENCE_MILLIS; (await exhausted()).length < 40; await sleep(20))
+      assert.ok(Date.now() < deadline, "the replays have not ended");
+  };
+  await page.locator("#kinds button", { hasText: filter.kind }).click();
+  await page.locator("#state").selectOption("exhausted");
+  for (const [verb, done] of [
+    ["Replay", "Scheduled"],
+    ["Discard", "Discarded"],
+  ]) {
+    await allAreExhausted();
+    await ask({ op: "pause" });
+    const ids = (await exhausted()).slice(3).map((/** @type {{id: string}} */ entry) => entry.id);
+    await ask({ op: "replay", filter: { ids } });
+    await seeRows(page, 3);
+    await click(page, `${verb} all matching`);
+    await see(page, "#confirm[open] #question", `${verb} 3 dead letters?`);
+    await ask({ op: "resume" });
+    await allAreExhausted();
+    await confirm(page, verb);
+    const notice = page.locator("#notices p", { hasText: new RegExp(`^${done} \\d`) });
+    assert.equal(await notice.textContent(), `${done} 3 dead letters.`);
+  }
+  await page.locator("#state").selectOption("");
+  await see(page, "#letter-count", /^38 /);
+}
+
+/** @param {Page} page */
+async function discardBeforeTheReplay(page) {
+  await ask({ op: "pause" });
+  await click(page, "orders:0:9");
+  await click(page, "Replay");
+  await see(page, "#notices", "Replaying orders:0:9");
+  await click(page, "orders:0:9");
+  await click(page, "Discard");
+  await confirm(page, "Discard");
+  const outcome = page.locator("#notices p", { hasText: /^orders:0:9 (succeeded|was discarded before)/ });
+  assert.equal(await outcome.textContent(), "orders:0:9 was discarded before a replay succeeded.");
+  await ask({ op: "resume" });
+}
+
 /** @param {Page} page */
 async function changeOneKind(page) {
-  await page.locator("#kinds button", { hasText: "the card has expired" }).click();
+  await see(page, "#kinds [aria-pressed=true]", /36 exhausted$/);
   await click(page, "Replay all matching");
   await confirm(page, "Replay");
-  await see(page, "#notices", "Scheduled 40 dead letters.");
-  await see(page, "#kinds [aria-pressed=true]", /40 exhausted$/);
+  await see(page, "#notices", "Scheduled 36 dead letters.");
+  await see(page, "#kinds [aria-pressed=true]", /36 exhausted$/);
   await click(page, "Discard all matching");
-  await see(page, "#question", "Discard 40 dead letters?");
+  await see(page, "#question", "Discard 36 dead letters?");
   await confirm(page, "Discard");
   await see(page, "#letter-count", /^1 /);
 }
@@ -117,7 +172,7 @@ async function main() {
   const browser = await chromium.launch({ executablePath, args: FLAGS });
   try {
     const page = await browser.newPage();
-    page.setDefaultTimeout(60_000);
+    page.setDefaultTimeout(PATIENCE_MILLIS);
     /** @type {string[]} */
     const troubles = [];
     page.on("pageerror", (error) => troubles.push(error.message));
@@ -136,6 +191,8 @@ async function main() {
         correctByKeyboard,
         readMarkupAndDiscardIt,
         parkTheStuckRecord,
+        changeOnlyWhatWasCounted,
+        discardBeforeTheReplay,
         changeOneKind,
       ]) {
         await step(page);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use pawl::RecordId;
 use pawl::ops::{Change, Client, Discard, Filter, MAX_PAGE, Outcome, Page, Replay};
@@ -86,6 +86,15 @@ impl<'a> Changes<'a> {
 /// How many entries had an outcome, on all workers.
 pub fn total(all: &[Changes], outcome: Outcome) -> u64 {
     all.iter().filter_map(|changes| changes.outcomes.get(&outcome)).sum()
+}
+
+/// Fails if some entries met with what only a later release knows.
+pub fn check_known(unknown: u64) -> Result<()> {
+    ensure!(
+        unknown == 0,
+        "{unknown} had an outcome that this `pawl` does not know; use the worker's release"
+    );
+    Ok(())
 }
 
 /// Drawn on standard error if that is a terminal, and wiped when it is dropped.

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use pawl::ops::{Discard, Filter, MAX_PAGE, Outcome};
 
 use super::Manner;
-use super::change::{Changes, progress, total};
+use super::change::{Changes, check_known, progress, total};
 use crate::output::{self, count};
 use crate::target::Fleet;
 
@@ -17,6 +17,8 @@ pub struct Args {
 
 pub(super) async fn run(fleet: &Fleet, filter: Filter, args: Args, manner: Manner) -> Result<()> {
     let plans = plan(fleet, &filter).await?;
+    // The question would not count these, and the plan would discard them.
+    check_known(total(&plans, Outcome::Unknown))?;
     let planned = total(&plans, Outcome::Discarded);
     if args.dry_run || planned == 0 {
         let summary = format!("Would discard {}.", describe(&plans));
@@ -26,13 +28,14 @@ pub(super) async fn run(fleet: &Fleet, filter: Filter, args: Args, manner: Manne
 
     let done = carry_out(plans, filter, planned).await?;
     let (gone, elsewhere) = (total(&done, Outcome::Gone), total(&done, Outcome::Elsewhere));
+    let unknown = total(&done, Outcome::Unknown);
     let mut summary = format!("Discarded {}.", describe(&done));
     if gone > 0 {
         summary += &format!(" {gone} had left or changed state meanwhile.");
     }
     report(done, &summary, manner)?;
     ensure!(elsewhere == 0, "{elsewhere} went to another worker with their partition; run the command again");
-    Ok(())
+    check_known(unknown)
 }
 
 async fn plan<'a>(fleet: &'a Fleet, filter: &Filter) -> Result<Vec<Changes<'a>>> {

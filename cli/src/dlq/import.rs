@@ -11,7 +11,7 @@ use pawl::{Status, TopicPartition};
 use serde_json::json;
 
 use super::Manner;
-use super::change::progress;
+use super::change::{check_known, progress};
 use super::spool::Spool;
 use crate::exit::usage;
 use crate::output::{self, count};
@@ -138,6 +138,7 @@ async fn add(
             Outcome::Full => {
                 bail!("{}the store is full; make room, or raise dead_letters.max_bytes", member.prefix())
             }
+            Outcome::Unknown => check_known(1)?,
             _ => bail!("another worker has {}; name them all with --worker", change.id.source()),
         }
     }

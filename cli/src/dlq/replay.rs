@@ -15,7 +15,7 @@ use pawl::ops::{Change, Correction, Entry, EntryState, Filter, MAX_REQUEST_BYTES
 use serde::Serialize;
 
 use super::Manner;
-use super::change::{Changes, progress, total};
+use super::change::{Changes, check_known, progress, total};
 use crate::exit::usage;
 use crate::output::{self, count, escape};
 use crate::target::{Fleet, Member};
@@ -56,7 +56,9 @@ enum Verdict {
     Scheduled,
     Held,
     Gone,
+    Discarded,
     Elsewhere,
+    Unknown,
 }
 
 /// Prints each outcome, and counts them.
@@ -98,11 +100,11 @@ pub(super) async fn run(fleet: &Fleet, filter: Filter, args: Args, manner: Manne
     } else {
         output::line(summary)?;
     }
-    let [failed, elsewhere] =
-        [Verdict::Failed, Verdict::Elsewhere].map(|it| *account.verdicts.entry(it).or_default());
+    let [failed, elsewhere, unknown] = [Verdict::Failed, Verdict::Elsewhere, Verdict::Unknown]
+        .map(|it| *account.verdicts.entry(it).or_default());
     ensure!(failed == 0, "{} failed, and stayed in the store", count(failed, "replay"));
     ensure!(elsewhere == 0, "{elsewhere} went to another worker with their partition; look for them there");
-    Ok(())
+    check_known(unknown)
 }
 
 /// One request serves every worker, so that each goes on at the rate from where the last one ended.
@@ -192,7 +194,8 @@ impl Account {
             Outcome::Scheduled => Verdict::Scheduled,
             Outcome::Held => Verdict::Held,
             Outcome::Elsewhere => Verdict::Elsewhere,
-            _ => Verdict::Gone,
+            Outcome::Gone => Verdict::Gone,
+            _ => Verdict::Unknown,
         };
         self.tell(member, change, verdict, None)
     }
@@ -245,7 +248,9 @@ impl Verdict {
             Self::Scheduled => "scheduled",
             Self::Held => "held behind an earlier record",
             Self::Gone => "left or changed state meanwhile",
+            Self::Discarded => "discarded meanwhile",
             Self::Elsewhere => "moved to another worker",
+            Self::Unknown => "with an unknown outcome",
         }
     }
 }
@@ -255,6 +260,7 @@ struct Sight {
     watched: BTreeSet<RecordId>,
     entries: BTreeMap<RecordId, Entry>,
     elsewhere: Vec<RecordId>,
+    discarded: Vec<RecordId>,
 }
 
 impl Sight {
@@ -271,16 +277,18 @@ impl Sight {
             found.entries.extend(firsts.entries);
         }
         let entries = found.entries.into_iter().map(|entry| (entry.id.clone(), entry)).collect();
-        Ok(Some(Self { watched, entries, elsewhere: found.elsewhere }))
+        Ok(Some(Self { watched, entries, elsewhere: found.elsewhere, discarded: found.discarded }))
     }
 
     /// `None` while the outcome is still to come.
     fn verdict(&self, change: &Change) -> Option<Verdict> {
         match self.entries.get(&change.id) {
             _ if change.outcome == Outcome::Gone => Some(Verdict::Gone),
+            _ if change.outcome == Outcome::Unknown => Some(Verdict::Unknown),
             None if change.outcome == Outcome::Elsewhere || self.elsewhere.contains(&change.id) => {
                 Some(Verdict::Elsewhere)
             }
+            None if self.discarded.contains(&change.id) => Some(Verdict::Discarded),
             None => Some(Verdict::Succeeded),
             // A call is counted when it starts.
             Some(entry) if entry.attempts.saturating_sub(entry.running.into()) > change.attempts => {
@@ -289,6 +297,7 @@ impl Sight {
             Some(Entry { behind: Some(first), id, .. }) if first == id || !self.is_moving(first) => {
                 Some(Verdict::Held)
             }
+            Some(Entry { state: EntryState::Unknown, .. }) => Some(Verdict::Unknown),
             Some(entry) => (entry.state == EntryState::Exhausted).then_some(Verdict::Failed),
         }
     }

@@ -90,6 +90,7 @@ fn a_mistaken_or_oversized_request_is_refused_and_changes_nothing() {
             json!({"op": "replay", "filter": {"ids": [service.id(0)]}, "correction": {}}),
             "missing field `value`",
         ),
+        (json!({"op": "discard", "filter": {"state": "exausted"}}), "exhausted"),
         (json!({"op": "find", "ids": ids}), "at most 1000"),
         (json!("discard"), "cannot read the request"),
     ] {

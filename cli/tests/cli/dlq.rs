@@ -135,6 +135,38 @@ fn a_replay_tells_each_outcome_and_fails_if_one_does() {
 }
 
 #[test]
+fn an_entry_that_is_discarded_before_its_replay_is_not_said_to_have_succeeded() {
+    let (_kafka, service) = parked("a=bad\nb=bad", 2);
+    let (second, export) = (service.id(1), service.pawl("dlq export --key b").ok());
+    service.till.mend();
+    let replay = service.command("dlq replay --all --rate 0.001").stdout(Stdio::piped()).spawn().unwrap();
+    service.wait_for_entries(1);
+    service.pawl("dlq discard --all --yes").ok();
+    let told = String::from_utf8(replay.wait_with_output().unwrap().stdout).unwrap();
+    assert!(told.contains(&format!("{second} discarded")) && told.contains("1 succeeded"), "{told}");
+
+    service.pipe(export, "dlq import").ok();
+    assert_eq!(service.pawl("dlq replay --all --json").json()[0]["outcome"], "succeeded");
+}
+
+#[test]
+fn a_rate_that_is_no_number_is_refused_and_not_taken_for_no_limit() {
+    let (_kafka, service) = parked("a=bad", 1);
+    for rate in ["nan", "inf", "-inf", "1e999"] {
+        service.pawl(&format!("dlq replay --all --rate={rate}")).fails(2, "records a second");
+    }
+    assert_eq!(service.till.started().len(), 1);
+
+    service.pawl("tune --rate 5").ok();
+    let mut tune = pawl::ops::Tune::default();
+    tune.rate_limit = Some(Some(f64::NAN));
+    let tuned =
+        async { pawl::ops::Client::connect(&service.config.dead_letters.path).await?.tune(tune).await };
+    assert!(tokio::runtime::Runtime::new().unwrap().block_on(tuned).is_err());
+    assert_eq!(service.status().rate_limit, Some(5.0));
+}
+
+#[test]
 fn a_corrected_value_is_replayed_under_the_same_id_and_the_original_is_kept() {
     let (_kafka, service) = parked("a=bad\nb=bad", 2);
     let id = service.id(0);

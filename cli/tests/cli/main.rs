@@ -12,6 +12,7 @@ mod group;
 mod notifications;
 mod plan;
 mod produce;
+mod releases;
 mod service;
 mod steer;
 mod store;

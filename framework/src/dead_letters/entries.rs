@@ -3,8 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::format::{self, Body, State};
 use super::keys::{self, Table};
+use super::repair::Discards;
 use super::tables::Tables;
 use crate::{Error, RecordId, TopicPartition};
 
@@ -15,6 +18,7 @@ pub(super) const PIECE_BYTES: usize = 4096;
 #[derive(Clone, Debug)]
 pub(crate) struct Entries {
     pub(crate) tables: Arc<dyn Tables>,
+    pub(super) discards: Arc<Mutex<Discards>>,
 }
 
 impl Entries {

@@ -89,6 +89,7 @@ impl Client {
 
     /// Sends any request. A [`Response::Error`] becomes the error.
     pub async fn send(&self, request: Request) -> Result<Response, Error> {
+        request.check_rate()?;
         let response = match &self.0 {
             Peer::InProcess(worker) => protocol::ask_worker(worker, request).await?,
             Peer::Socket(directory) => socket::ask(directory, &request).await?,

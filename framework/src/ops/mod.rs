@@ -19,6 +19,7 @@
 mod client;
 #[cfg(feature = "http")]
 pub(crate) mod http;
+mod json;
 #[cfg(feature = "http")]
 mod page;
 mod protocol;

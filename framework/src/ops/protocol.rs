@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::json::read_request;
 use super::{Change, DeadLetter, Discard, Entry, Filter, Found, MAX_PAGE, Page, Replay, Stats};
-use crate::config::{check_concurrency, check_rate_limit};
+use crate::config::{check_concurrency, check_rate_limit, check_topic_name};
 use crate::dead_letters::Store;
 use crate::{Error, ErrorKind, Handle, RecordId, Status, TopicPartition};
 
@@ -53,6 +54,17 @@ pub enum Request {
         /// Dead letters from an export, those of each key in [their order](DeadLetter::run_order).
         letters: Vec<DeadLetter>,
     },
+}
+
+impl Request {
+    /// JSON would carry NaN or infinity as `null`, which means no limit. So the sender must check.
+    pub(super) fn check_rate(&self) -> Result<(), Error> {
+        match self {
+            Self::Tune(tune) => check_rate_limit(tune.rate_limit.flatten()),
+            Self::Replay(replay) => replay.check_rate(),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Asks for a page of dead letters, by topic, partition and offset.
@@ -109,7 +121,7 @@ impl Park {
 
 /// The answer to a [`Request`]. In JSON it is an object with one field, named after the variant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case", try_from = "super::json::Answer")]
 #[non_exhaustive]
 pub enum Response {
     /// The worker, after the request.
@@ -146,12 +158,12 @@ pub(super) async fn answer_json(worker: &Handle, json: &[u8]) -> Response {
     if let Err(error) = worker.check_started() {
         return error.into();
     }
-    match serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)) {
+    match read_request(json) {
         Ok(request) => {
             let answer = tokio::time::timeout(ANSWER_TIMEOUT, ask_worker(worker, request)).await;
             answer.unwrap_or_else(|_| Err(too_slow())).unwrap_or_else(Response::from)
         }
-        Err(error) => Error::config(format!("the worker cannot read the request: {error}")).into(),
+        Err(error) => error.into(),
     }
 }
 
@@ -171,6 +183,7 @@ pub(super) async fn ask_worker(worker: &Handle, request: Request) -> Result<Resp
     match request {
         Request::Status => return Ok(Response::Status(Box::new(worker.fresh_status().await?))),
         Request::Park(Park { topic, partition, offset }) => {
+            check_topic_name(&topic)?;
             return Ok(Response::Parked(Box::new(
                 worker.park(TopicPartition::new(&topic, partition), offset).await?,
             )));

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::model::time;
 use super::reading::{Direction, Selection};
 use super::{
-    Change, Correction, DeadLetter, Discard, Filter, LOOK_INTERVAL, Outcome, Page, Replay, check_page,
-    still_restoring,
+    Change, Correction, DeadLetter, Discard, EntryState, Filter, LOOK_INTERVAL, Outcome, Page, Replay,
+    check_page, still_restoring,
 };
 use crate::dead_letters::Store;
 use crate::dead_letters::format::{Body, Stage, State};
@@ -18,15 +18,11 @@ use crate::{Error, RecordId};
 const CHUNK: usize = 250;
 /// How long a request waits for entries that are being replayed.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// One a day.
-const MIN_RATE: f64 = 1.0 / 86_400.0;
 
 impl Store {
     pub(crate) async fn replay(&self, replay: Replay) -> Result<Page<Change>, Error> {
+        replay.check_rate()?;
         let Replay { filter, cursor, dry_run, rate, after, correction } = replay;
-        if rate.is_some_and(|rate| !(MIN_RATE..=f64::MAX).contains(&rate)) {
-            return Err(Error::config("the rate is in records a second, and must be at least one a day"));
-        }
         if correction.is_some() && filter.ids.len() != 1 {
             return Err(Error::config("a corrected value is for one record; give exactly one id"));
         }
@@ -93,7 +89,8 @@ impl Store {
         filter: &Filter,
         mut repair: impl Repair,
     ) -> Result<Page<Change>, Error> {
-        let (deadline, stage) = (Instant::now() + PATIENCE, filter.state.map(|state| state.stage()));
+        let deadline = Instant::now() + PATIENCE;
+        let stage = filter.state.map(EntryState::stage).transpose()?;
         let is_open = |change: &Change| change.outcome == Outcome::Running;
         while page.items.iter().any(is_open) {
             let visit = self.visit(move |keeper, now| {
@@ -187,6 +184,8 @@ impl Repair for Discarding {
         change: &mut Change,
         state: &State,
     ) -> Result<Outcome, Error> {
+        // First, so that no reader finds the entry gone and its discard unknown.
+        keeper.ledger.entries.discards.lock().remember(&change.id);
         keeper.remove(now, &change.id, state).map(|()| Outcome::Discarded)
     }
 }
@@ -207,6 +206,7 @@ impl Repair for Replaying {
         change: &mut Change,
         state: &State,
     ) -> Result<Outcome, Error> {
+        keeper.ledger.entries.discards.lock().forget(&change.id);
         let mut new = state.clone();
         change.attempts = state.calls;
         let stays_held = state.stage() == Stage::Held && keeper.has_earlier(&change.id, state)?;

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Data, EntryState};
+use super::letter::MAX_ERROR_BYTES;
+use super::{Data, EntryState, check_page};
 use crate::dead_letters::format::State;
 use crate::dead_letters::tally::{Group, error_kind};
 use crate::{Error, RecordId, TopicPartition};
@@ -53,7 +54,18 @@ impl Filter {
         *self == Self { all: self.all, error, ..Self::default() }
     }
 
+    pub(super) fn check(&self) -> Result<(), Error> {
+        check_page(self.ids.len(), "ids")?;
+        self.state.map(EntryState::stage).transpose()?;
+        let mut texts = [&self.topic, &self.error, &self.kind].into_iter().flatten();
+        if texts.any(|text| text.len() > MAX_ERROR_BYTES) {
+            return Err(Error::config("a filter's topic, error or kind is longer than 16 KiB; shorten it"));
+        }
+        Ok(())
+    }
+
     pub(super) fn check_for_change(&self) -> Result<(), Error> {
+        self.check()?;
         if self.is_empty() && !self.all {
             return Err(Error::config("the filter has no condition; set `all` to change every dead letter"));
         }
@@ -71,7 +83,7 @@ impl Filter {
 
     pub(super) fn admits_group(&self, group: &Group) -> bool {
         self.admits_partition(&group.partition)
-            && self.state.is_none_or(|state| state.stage() == group.stage)
+            && self.state.is_none_or(|state| state == group.stage.into())
             && self.kind.as_deref().is_none_or(|kind| *kind == *group.error)
     }
 
@@ -80,7 +92,7 @@ impl Filter {
         let holds = |text: &str, part: &str| text.to_lowercase().contains(&part.to_lowercase());
         (self.ids.is_empty() || self.ids.contains(id))
             && self.admits_partition(id.source())
-            && self.state.is_none_or(|wanted| wanted.stage() == state.stage())
+            && self.state.is_none_or(|wanted| wanted == state.stage().into())
             && self.key.as_ref().is_none_or(|key| state.key_hash == Some(xxh3_64(&key.0)))
             && self.since.is_none_or(|since| state.parked_at >= since.as_millisecond())
             && self.until.is_none_or(|until| state.parked_at < until.as_millisecond())

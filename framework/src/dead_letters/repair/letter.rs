@@ -1,6 +1,6 @@
 //! A whole dead letter as JSON: what `show` gives, and one line of an export.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Data, Entry};
 use crate::dead_letters::format::{self, Body, Stage, State, StoredHeader};
@@ -8,7 +8,7 @@ use crate::{Error, TopicPartition};
 
 const FORMAT_VERSION: u32 = 1;
 /// Errors are held in memory. A worker keeps 1 KiB of each.
-const MAX_ERROR_BYTES: usize = 16 << 10;
+pub(super) const MAX_ERROR_BYTES: usize = 16 << 10;
 
 /// A dead letter, with all that the store knows of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,7 @@ pub struct DeadLetter {
     #[serde(flatten)]
     pub entry: Entry,
     /// Its first error.
+    #[serde(default)]
     pub first_error: String,
     /// The record's timestamp, in milliseconds since 1970, or -1.
     pub timestamp: i64,
@@ -27,6 +28,7 @@ pub struct DeadLetter {
     /// The record's value as Kafka had it, or `None` for a tombstone.
     pub value: Option<Data>,
     /// What replays get instead.
+    #[serde(default, deserialize_with = "correction_of_any_release")]
     pub correction: Option<Correction>,
     order: Order,
 }
@@ -123,7 +125,7 @@ impl DeadLetter {
         }
         let lane = self.order.lane.as_deref().map(parse_hash).transpose()?;
         // Nothing would ever release a held record that has no lane.
-        let stage = Some(entry.state.stage()).filter(|&stage| stage != Stage::Held || lane.is_some());
+        let stage = Some(entry.state.stage()?).filter(|&stage| stage != Stage::Held || lane.is_some());
         let state = State {
             calls: entry.attempts,
             replays: entry.replays,
@@ -158,6 +160,16 @@ impl Correction {
     pub(super) fn to_stored(&self) -> format::Correction {
         format::Correction { value: bytes(&self.value) }
     }
+}
+
+/// Passes over unknown fields, which a request's correction refuses.
+fn correction_of_any_release<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Correction>, D::Error> {
+    #[derive(Deserialize)]
+    struct Known {
+        #[serde(deserialize_with = "Option::deserialize")]
+        value: Option<Data>,
+    }
+    Ok(Option::deserialize(json)?.map(|Known { value }| Correction { value }))
 }
 
 fn bytes(data: &Option<Data>) -> Option<Vec<u8>> {

@@ -5,6 +5,7 @@
 
 mod changing;
 mod data;
+mod discards;
 mod filter;
 mod letter;
 mod model;
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use self::data::Data;
+pub(super) use self::discards::Discards;
 pub use self::filter::Filter;
 pub use self::letter::{Correction, DeadLetter, RecordHeader};
 pub use self::model::{Change, Discard, Entry, EntryState, Found, Outcome, Page, Replay, Stats, StatsGroup};

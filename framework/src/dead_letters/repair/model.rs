@@ -1,11 +1,15 @@
 //! What an operator asks of a store, and is told.
+//!
+//! The two may be of different releases. A request refuses unknown fields, so that none is silently ignored, and a
+//! new one must be left out unless it is used. An answer passes over unknown fields, and may lack all but those that
+//! say what it is about.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Correction, Data, Filter};
-use crate::RecordId;
 use crate::dead_letters::format::Stage;
+use crate::{Error, RecordId};
 
 /// A dead letter, without its value and headers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,17 +26,22 @@ pub struct Entry {
     /// The record's key.
     pub key: Option<Data>,
     /// Where it stands.
+    #[serde(default)]
     pub state: EntryState,
     /// Whether it is being replayed now.
     #[serde(default)]
     pub running: bool,
     /// How often the handler has been called for it.
+    #[serde(default)]
     pub attempts: u32,
     /// How many of those calls were replays.
+    #[serde(default)]
     pub replays: u32,
     /// Its last error. Empty for a record that was only held.
+    #[serde(default)]
     pub error: String,
     /// When it entered the store.
+    #[serde(default)]
     pub parked_at: Timestamp,
     /// When it last failed.
     pub failed_at: Option<Timestamp>,
@@ -49,7 +58,7 @@ pub struct Entry {
 }
 
 /// Where a dead letter stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EntryState {
@@ -59,6 +68,10 @@ pub enum EntryState {
     Held,
     /// Only an operator moves it.
     Exhausted,
+    /// A state of a later release.
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
 impl std::fmt::Display for EntryState {
@@ -78,11 +91,12 @@ impl From<Stage> for EntryState {
 }
 
 impl EntryState {
-    pub(super) fn stage(self) -> Stage {
+    pub(super) fn stage(self) -> Result<Stage, Error> {
         match self {
-            Self::Waiting => Stage::Waiting,
-            Self::Held => Stage::Held,
-            Self::Exhausted => Stage::Exhausted,
+            Self::Waiting => Ok(Stage::Waiting),
+            Self::Held => Ok(Stage::Held),
+            Self::Exhausted => Ok(Stage::Exhausted),
+            Self::Unknown => Err(Error::config("`state` must be `waiting`, `held` or `exhausted`")),
         }
     }
 }
@@ -92,23 +106,28 @@ impl EntryState {
 #[non_exhaustive]
 pub struct Page<T> {
     /// What it holds.
+    #[serde(default = "Vec::new")]
     pub items: Vec<T>,
     /// The `cursor` for the next page, unless this is the last.
     pub next: Option<RecordId>,
 }
 
-/// What has become of some entries. Those that are in neither list have succeeded or were discarded.
+/// What has become of some entries. Those that are in no list have succeeded, unless they were discarded long ago.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Found {
     /// Those that are still here.
     pub entries: Vec<Entry>,
     /// Those whose partition, and its part of the topic copy, another worker has.
     pub elsewhere: Vec<RecordId>,
+    /// Those that were discarded. A worker remembers its last 100,000 discards, until it ends.
+    pub discarded: Vec<RecordId>,
 }
 
 /// Counts of dead letters.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Stats {
     /// One group for each kind of error, the largest first.
@@ -117,6 +136,7 @@ pub struct Stats {
 
 /// The dead letters whose last errors are of one kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct StatsGroup {
     /// The error, with `#` for each word that holds a digit. [`Filter::kind`] takes it.
@@ -188,6 +208,16 @@ impl Replay {
     pub fn new(filter: Filter) -> Self {
         Self { filter, ..Self::default() }
     }
+
+    pub(crate) fn check_rate(&self) -> Result<(), Error> {
+        const ONE_A_DAY: f64 = 1.0 / 86_400.0;
+        if self.rate.is_some_and(|rate| !(ONE_A_DAY..=f64::MAX).contains(&rate)) {
+            return Err(Error::config(
+                "the rate must be a number of records a second, and at least one a day",
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// Removes a page of dead letters for good.
@@ -219,12 +249,15 @@ pub struct Change {
     /// The entry.
     pub id: RecordId,
     /// What happened.
+    #[serde(default)]
     pub outcome: Outcome,
     /// The handler's calls so far. More than this means that the replay has run.
+    #[serde(default)]
     pub attempts: u32,
     /// When a scheduled entry is due.
     pub due_at: Option<Timestamp>,
     /// How many held records a discard lets go.
+    #[serde(default)]
     pub releases: u64,
 }
 
@@ -235,7 +268,7 @@ impl Change {
 }
 
 /// What a request did to one entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -257,6 +290,10 @@ pub enum Outcome {
     Gone,
     /// Nothing: another worker has its partition, and with it that part of the topic copy.
     Elsewhere,
+    /// An outcome of a later release.
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
 /// A time beyond the calendar's range stands at its edge.

@@ -81,7 +81,7 @@ impl Store {
         filter: Filter,
         read: impl FnOnce(&Selection) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        check_page(filter.ids.len(), "ids")?;
+        filter.check()?;
         let reach = self.await_restores(|partition| filter.touches(partition)).await?;
         let selection = Selection { store: self.clone(), reach, filter };
         blocking("pawl-read", move || read(&selection)).await
@@ -142,13 +142,14 @@ impl Selection {
         Ok(Page { items, next })
     }
 
-    /// Also gives the ids that are not here.
+    /// Also gives the ids that are not here, and were not discarded.
     fn find(&self, ids: Vec<RecordId>) -> Result<(Found, Vec<RecordId>), Error> {
         let (mut found, mut missing) = (Found::default(), Vec::new());
         for id in ids {
             let state = self.store.entries().state(&id)?.filter(|state| self.reach.includes(&id, state));
             match state.map(|state| self.describe(&id, state)).transpose()?.flatten() {
                 Some((entry, ..)) => found.entries.push(entry),
+                None if self.store.entries().discards.lock().contains(&id) => found.discarded.push(id),
                 None => missing.push(id),
             }
         }

@@ -19,9 +19,9 @@
  *   first_error: string}} Letter
  * @typedef {Tally & {error: string}} Kind
  * @typedef {{id: string, outcome: string, attempts: number, releases: number}} Change
- * @typedef {{ids?: string[], key?: string, error?: string, kind?: string, state?: string, until?: string,
- *   all?: boolean}} Filter
- * @typedef {{status: Status, stats: {groups: Kind[]}, found: {entries: Entry[], elsewhere: string[]},
+ * @typedef {{ids?: string[], key?: string, error?: string, kind?: string, state?: string, all?: boolean}} Filter
+ * @typedef {{status: Status, stats: {groups: Kind[]},
+ *   found: {entries: Entry[], elsewhere: string[], discarded: string[]},
  *   entries: {items: Entry[], next: ?string}, letters: {items: Letter[]},
  *   changes: {items: Change[], next: ?string}}} Answer It has the one field that the request calls for.
  */

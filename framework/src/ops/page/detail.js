@@ -155,8 +155,9 @@ async function replay(correction) {
 /** A replay is only scheduled, so this waits to tell how it went. @param {Change} change @param {string} name */
 async function watch({ id, attempts }, name) {
   for (const began = Date.now(); Date.now() < began + WATCHED_SECONDS * 1000; await sleep(300)) {
-    const { entries, elsewhere } = (await ask("find", { ids: [id] })).found;
+    const { entries, elsewhere, discarded } = (await ask("find", { ids: [id] })).found;
     if (elsewhere.length > 0) return notify("warn", `${name} has moved to another worker.`);
+    if (discarded.length > 0) return notify("warn", `${name} was discarded before a replay succeeded.`);
     if (entries.length === 0) return notify("good", `${name} succeeded.`);
     if (entries[0].attempts > attempts && !entries[0].running)
       return notify("bad", `${name} failed again: ${entries[0].error}`);

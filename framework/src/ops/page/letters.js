@@ -6,10 +6,12 @@ import { openDetail, stateBadge } from "./detail.js";
 import { byId, confirm, control, idOf, make, messageOf, notify, on, patch, setText } from "./dom.js";
 import { count, place, size, span, text, whole } from "./format.js";
 
-/** @import {Entry, Filter, Kind, Tally} from "./api.js" */
+/** @import {Answer, Change, Entry, Filter, Kind, Tally} from "./api.js" */
 
 const PAGE = 15;
 const KINDS_SHOWN = 100;
+const IDS_IN_A_REQUEST = 1000;
+const DONE = ["scheduled", "held", "discarded"];
 const STATES = /** @type {const} */ (["exhausted", "waiting", "held"]);
 
 /** @type {Kind[]} */
@@ -195,35 +197,50 @@ function entryRow(entry) {
   return row;
 }
 
-/** @param {"Replay" | "Discard"} verb @param {string} consequence */
+/**
+ * Each page of a replay or a discard.
+ * @param {string} op
+ * @param {object} fields
+ * @returns {AsyncGenerator<Change[]>}
+ */
+async function* pagesOf(op, fields) {
+  /** @type {?string} */
+  let cursor = null;
+  do {
+    /** @type {Answer} */
+    const { changes } = await ask(op, { ...fields, cursor });
+    yield changes.items;
+    cursor = changes.next;
+  } while (cursor);
+}
+
+/**
+ * Goes by the ids that it has counted, since others may come to match while the operator thinks it over.
+ * @param {"Replay" | "Discard"} verb
+ * @param {string} consequence
+ */
 async function changeAll(verb, consequence) {
-  const wanted = filter();
+  const [op, wanted] = [verb.toLowerCase(), filter()];
   const progress = notify("info", "Counting…", Infinity);
   let changed = 0;
   try {
-    const expected = total((await ask("stats", { filter: wanted })).stats.groups);
-    // What is parked while the operator thinks it over was not in the question.
-    const until = new Date(workerTime + 1000).toISOString();
+    /** @type {string[]} */
+    const counted = [];
+    for await (const changes of pagesOf(op, { filter: { ...wanted, all: true }, dry_run: true })) {
+      counted.push(...changes.map(({ id }) => id));
+      progress.textContent = `Counting: ${whole(counted.length)}`;
+    }
     progress.hidden = true;
-    if (!(await confirm(`${verb} ${count(expected, "dead letter")}?`, consequence, verb))) return;
-    /** @type {?string} */
-    let cursor = null;
-    do {
-      Object.assign(progress, {
-        hidden: false,
-        textContent: `${verb}: ${whole(changed)} of ${whole(expected)}. Leave the page to stop.`,
-      });
-      /** @type {import("./api.js").Answer} */
-      const { changes } = await ask(verb.toLowerCase(), { filter: { ...wanted, until }, cursor });
-      changed += changes.items.filter(({ outcome }) =>
-        ["scheduled", "held", "discarded"].includes(outcome),
-      ).length;
-      cursor = changes.next;
-    } while (cursor);
-    const rest =
-      changed < expected
-        ? ` The other ${whole(expected - changed)} had left, were running, or had only just come.`
-        : "";
+    if (!(await confirm(`${verb} ${count(counted.length, "dead letter")}?`, consequence, verb))) return;
+    progress.hidden = false;
+    for (let start = 0; start < counted.length; start += IDS_IN_A_REQUEST) {
+      progress.textContent = `${verb}: ${whole(changed)} of ${whole(counted.length)}. Leave the page to stop.`;
+      const ids = counted.slice(start, start + IDS_IN_A_REQUEST);
+      for await (const changes of pagesOf(op, { filter: { ...wanted, ids } }))
+        changed += changes.filter(({ outcome }) => DONE.includes(outcome)).length;
+    }
+    const missed = counted.length - changed;
+    const rest = missed ? ` The other ${whole(missed)} had left, were running, or no longer matched.` : "";
     notify(
       rest ? "warn" : "good",
       `${verb === "Replay" ? "Scheduled" : "Discarded"} ${count(changed, "dead letter")}.${rest}`,
