@@ -1,5 +1,6 @@
 //! `pawl forward`: a ready-made worker that posts each record to a URL.
 
+mod descriptors;
 mod endpoint;
 
 use std::path::PathBuf;
@@ -35,6 +36,16 @@ pub async fn run(args: Args) -> Result<()> {
     let Some(url) = args.url.as_ref().or(section.get("url")) else {
         return Err(usage("say where to post, with --url URL or PAWL_FORWARD__URL"));
     };
-    let endpoint = Endpoint::new(url, &headers)?;
-    Ok(Worker::new(sources.config()?, endpoint).run().await?)
+    let max_calls = descriptors::make_room_for_calls();
+    let endpoint = Endpoint::new(url, &headers, max_calls)?;
+    let mut config = sources.config()?;
+    if config.concurrency > max_calls {
+        tracing::warn!(
+            "the limit on open files allows a concurrency of only {max_calls}; for {}, raise `ulimit -n` to {}",
+            config.concurrency,
+            descriptors::needed_by(config.concurrency)
+        );
+        config.concurrency = max_calls;
+    }
+    Ok(Worker::new(config, endpoint).run().await?)
 }

@@ -1,6 +1,7 @@
 //! The handler of `pawl forward`. Its errors are logged and stored, so they never quote the URL, the value of a
 //! header, or the body of an answer.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -9,6 +10,7 @@ use pawl::{Failure, Handler, Record};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Response, Url};
+use tokio::sync::Semaphore;
 
 use crate::exit::usage;
 
@@ -20,22 +22,32 @@ const MAX_BODY_TIME: Duration = Duration::from_millis(250);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub struct Endpoint {
-    client: Client,
+    pooled: Client,
+    /// Opens a connection for each request.
+    unpooled: Client,
     url: Url,
+    /// `pawl tune` can raise the concurrency past what the limit on open files allows.
+    calls: Semaphore,
+    has_succeeded_since_415: AtomicBool,
 }
 
 #[pawl::async_trait]
 impl Handler for Endpoint {
     async fn handle(&self, record: &Record) -> Result<(), Failure> {
-        let response = self.request(record).send().await.map_err(no_answer)?;
+        let _call = self.calls.acquire().await?;
+        let response = self.post(record).await.map_err(no_answer)?;
         let status = response.status().as_u16();
         let delay = response.headers().get(RETRY_AFTER).and_then(|value| delay(value, SystemTime::now()));
         _ = tokio::time::timeout(MAX_BODY_TIME, skip_body(response)).await;
 
         let error = || format!("the endpoint answered {status}");
         match (status, delay) {
-            (200..300, _) => Ok(()),
-            (400 | 413 | 415 | 422, _) => Err(Failure::permanent(error())),
+            (200..300, _) => {
+                self.has_succeeded_since_415.store(true, Ordering::Relaxed);
+                Ok(())
+            }
+            (415, _) => Err(self.unsupported_media_type(error())),
+            (400 | 413 | 422, _) => Err(Failure::permanent(error())),
             (_, Some(delay)) => Err(Failure::retry_after(delay, error())),
             (_, None) => Err(Failure::retry(error())),
         }
@@ -43,21 +55,47 @@ impl Handler for Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(url: &Secret, headers: &Section) -> Result<Self> {
+    pub fn new(url: &Secret, headers: &Section, max_calls: usize) -> Result<Self> {
         let url = Url::parse(url.expose())
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or_else(|| usage("the URL to post to must read like https://example.com/orders"))?;
-        let client = pawl::http_client(&url)
-            .default_headers(headers.iter().map(header).collect::<Result<HeaderMap>>()?)
-            .http1_title_case_headers();
-        Ok(Self { client: client.build().context("cannot set up the HTTP client")?, url })
+        let headers = headers.iter().map(header).collect::<Result<HeaderMap>>()?;
+        let client = |idle_connections| {
+            let client = pawl::http_client(&url).default_headers(headers.clone()).http1_title_case_headers();
+            client.pool_max_idle_per_host(idle_connections).build().context("cannot set up the HTTP client")
+        };
+        Ok(Self {
+            pooled: client(max_calls)?,
+            unpooled: client(0)?,
+            url,
+            calls: Semaphore::new(max_calls),
+            has_succeeded_since_415: AtomicBool::new(false),
+        })
     }
 
-    fn request(&self, record: &Record) -> RequestBuilder {
+    /// A connection may have died in the pool, and so may all the others there. That says nothing of the record, so
+    /// only a failure on a new connection counts.
+    async fn post(&self, record: &Record) -> reqwest::Result<Response> {
+        match self.request(&self.pooled, record).send().await {
+            Err(error) if !error.is_connect() => self.request(&self.unpooled, record).send().await,
+            answer => answer,
+        }
+    }
+
+    /// Every call has the same `Content-Type`, so the record is at fault only if others succeed. If not, the failure
+    /// must count towards an outage.
+    fn unsupported_media_type(&self, error: String) -> Failure {
+        let others_succeed = self.has_succeeded_since_415.swap(false, Ordering::Relaxed);
+        if others_succeed {
+            return Failure::permanent(error);
+        }
+        Failure::retry(format!("{error}; set the Content-Type that it takes under [forward.headers]"))
+    }
+
+    fn request(&self, client: &Client, record: &Record) -> RequestBuilder {
         let value = record.value().unwrap_or_default();
-        let mut request = self
-            .client
+        let mut request = client
             .post(self.url.clone())
             .header("pawl-topic", record.topic())
             .header("pawl-partition", record.partition())
@@ -83,7 +121,7 @@ fn header((name, value): (&str, &Secret)) -> Result<(HeaderName, HeaderValue)> {
         return Err(refuse("is Pawl's to set; remove it"));
     }
     let name = name.parse().map_err(|_| refuse("is no header's name; use letters, digits and dashes"))?;
-    let mut value = HeaderValue::from_str(value.expose())
+    let mut value = HeaderValue::from_bytes(value.expose().as_bytes())
         .map_err(|_| refuse("has a line break or a control character in its value; remove it"))?;
     value.set_sensitive(true);
     Ok((name, value))

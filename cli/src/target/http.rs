@@ -36,6 +36,8 @@ impl Caller {
             ]))
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
+            // A connection that was kept while the operator thought over a question may have died.
+            .pool_max_idle_per_host(0)
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(TIMEOUT);
         Ok(Self(http.build()?))

@@ -52,17 +52,16 @@ fn each_record_is_posted_byte_for_byte_with_its_position_and_key() {
 #[test]
 fn the_status_decides_between_success_retry_and_giving_up_and_no_redirect_is_followed() {
     let site = Site::new(QUICK_RETRIES);
-    site.produce("200\n299\n400\n413\n415\n422\n301\n307\n401\n404\n429\n503");
+    site.produce("200\n299\n400\n413\n422\n301\n307\n401\n404\n429\n503");
     let endpoint = Endpoint::start(|post| (as_told(post), [("location", "/elsewhere")]));
     let worker = site.forward(&endpoint);
-    site.wait_for_commit(12);
+    site.wait_for_commit(11);
     worker.stop();
 
     let (entries, posts) = (site.entries(), endpoint.posts());
     let fates =
         entries.iter().map(|entry| format!("{} {} {}", entry["error"], entry["state"], entry["attempts"]));
-    let permanent =
-        [400, 413, 415, 422].map(|code| format!(r#""the endpoint answered {code}" "exhausted" 1"#));
+    let permanent = [400, 413, 422].map(|code| format!(r#""the endpoint answered {code}" "exhausted" 1"#));
     let retried =
         [301, 307, 401, 404, 429, 503].map(|code| format!(r#""the endpoint answered {code}" "waiting" 2"#));
     assert_eq!(Vec::from_iter(fates), [&permanent[..], &retried].concat());
@@ -70,8 +69,48 @@ fn the_status_decides_between_success_retry_and_giving_up_and_no_redirect_is_fol
 
     let calls = posts.iter().filter(|post| post.text() == "503");
     let calls = calls.map(|post| (post.header("pawl-attempt"), post.header("idempotency-key")));
-    let id = entries[9]["id"].as_str();
+    let id = entries[8]["id"].as_str();
     assert_eq!(Vec::from_iter(calls), [(Some("1"), id), (Some("2"), id)]);
+}
+
+#[test]
+fn a_415_for_every_record_is_an_outage_that_names_the_mend() {
+    let site = Site::new("");
+    site.produce("{}\n".repeat(300));
+    let endpoint = Endpoint::start(|post| match post.header("content-type") {
+        Some("application/json") => StatusCode::OK,
+        _ => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+    });
+    let worker = site.forward(&endpoint);
+    worker.wait_for_log("the circuit breaker has opened");
+    assert!(worker.stop().contains("Content-Type"));
+
+    site.configure("forward.headers.Content-Type = 'application/json'");
+    let worker = site.forward(&endpoint);
+    site.wait_for_commit(300);
+    worker.stop();
+    assert_eq!(site.entries().len(), 0);
+}
+
+#[test]
+fn a_415_among_successes_parks_its_record_at_once() {
+    let site = Site::new("ordering = 'partition'");
+    site.produce("200\n415\n200\n415");
+    let endpoint = Endpoint::start(as_told);
+    let _worker = site.forward(&endpoint);
+    site.wait_for_commit(4);
+    let fates = site.entries().into_iter().map(|entry| format!("{} {}", entry["state"], entry["attempts"]));
+    assert_eq!(Vec::from_iter(fates), [r#""exhausted" 1"#; 2]);
+}
+
+#[test]
+fn a_header_is_sent_as_utf_8() {
+    let site = Site::new("forward.headers.X-Office = 'Zürich'");
+    site.produce("order");
+    let endpoint = Endpoint::start(|_| ());
+    let _worker = site.forward(&endpoint);
+    site.wait_for_commit(1);
+    assert_eq!(endpoint.posts()[0].headers["x-office"].as_bytes(), "Zürich".as_bytes());
 }
 
 #[test]

@@ -35,6 +35,13 @@ pub struct Post {
 
 impl Endpoint {
     pub fn start<R: IntoResponse>(answer: impl Fn(&Post) -> R + Send + Sync + 'static) -> Self {
+        Self::answering_later(move |post| std::future::ready(answer(post).into_response()))
+    }
+
+    pub fn answering_later<F>(answer: impl Fn(&Post) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output: IntoResponse> + Send,
+    {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -44,7 +51,7 @@ impl Endpoint {
             let (head, body) = request.into_parts();
             let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
             let post = Post { target: format!("{} {}", head.method, head.uri), headers: head.headers, body };
-            let response = answer(&post).into_response();
+            let response = answer(&post).await.into_response();
             seen.lock().unwrap().push(post);
             response
         });

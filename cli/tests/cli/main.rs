@@ -2,6 +2,7 @@
 
 mod admin_api;
 mod broker;
+mod connections;
 mod daemon;
 mod demo;
 mod dlq;

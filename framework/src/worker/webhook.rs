@@ -21,6 +21,8 @@ const GATHERING: Duration = Duration::from_secs(1);
 const BETWEEN_CALLS: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// It covers the lookup and TLS too, and a resolver waits 5 seconds before it asks its second server.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_NOTICES: usize = 10_000;
 const MAX_KINDS: usize = 20;
 const MAX_SAMPLES: usize = 5;
@@ -36,7 +38,9 @@ impl Webhook {
         let Some(url) = &config.notify.url else { return Ok(None) };
         let url = Url::parse(url.expose())
             .map_err(|why| Error::config(format!("`notify.url` is not a URL: {why}")))?;
-        let client = http_client(&url).timeout(CALL_TIMEOUT).build().map_err(|error| {
+        // Calls are seconds or days apart, and a connection that was kept may have died meanwhile.
+        let client = http_client(&url).pool_max_idle_per_host(0).timeout(CALL_TIMEOUT);
+        let client = client.build().map_err(|error| {
             Error::new(ErrorKind::Internal, format!("cannot set up the webhook: {}", http_cause(error)))
         })?;
         Ok(Some(Self { client, url, group: config.group.clone() }))
@@ -130,6 +134,7 @@ impl<'a> Report<'a> {
 pub fn http_client(url: &Url) -> ClientBuilder {
     let client = Client::builder()
         .user_agent(concat!("pawl/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
         .redirect(redirect::Policy::none());
     // To a proxy, this machine's own address means another machine.
     if is_loopback(url) { client.no_proxy() } else { client }
