@@ -12,6 +12,7 @@ mod forwarder;
 mod group;
 mod notifications;
 mod plan;
+mod process;
 mod produce;
 mod releases;
 mod service;

@@ -20,7 +20,8 @@ const PARK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Stops, steers and watches a [`Worker`](crate::Worker). Clones are cheap, and dropping one does nothing.
 ///
-/// Before the worker has started, the `async` methods wait for that. After it has ended, they fail.
+/// Before the worker has started, the `async` methods wait for that. After it has ended, or been dropped,
+/// they fail.
 #[derive(Clone, Debug)]
 pub struct Handle {
     pub(super) mailbox: Mailbox,
@@ -140,8 +141,14 @@ impl Handle {
     /// The worker's store. It must not be kept, since it keeps the directory locked.
     pub(crate) async fn store(&self) -> Result<Store, Error> {
         let mut life = self.life.subscribe();
-        match life.wait_for(|life| !matches!(life, Life::Starting)).await.as_deref() {
-            Ok(Life::Running(store, _)) => Ok(store.clone()),
+        tokio::select! {
+            biased;
+            _ = life.wait_for(|life| !matches!(life, Life::Starting)) => {}
+            // A worker that is dropped unrun stays `Starting`, but it drops its commands unanswered.
+            _ = self.status() => {}
+        }
+        match &*self.life.borrow() {
+            Life::Running(store, _) => Ok(store.clone()),
             _ => Err(ended()),
         }
     }

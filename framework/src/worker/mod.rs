@@ -136,6 +136,9 @@ impl Worker {
     /// signal. It also does so a second after an error of the kind [`Stuck`](crate::ErrorKind::Stuck),
     /// since the blocked thread would keep `main` from returning.
     ///
+    /// Once it has returned, either signal ends the process again. A program that handles them itself should call
+    /// [`run_until`](Self::run_until).
+    ///
     /// # Errors
     ///
     /// If the worker cannot start, or cannot keep its promises any longer. Nothing is lost either way.

@@ -2,9 +2,14 @@
 
 use std::io;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::select;
+use parking_lot::Mutex;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag::register_conditional_default;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
@@ -19,6 +24,9 @@ const EXIT_DELAY: Duration = Duration::from_secs(1);
 ///
 /// It has a thread of its own, since handlers may block every thread of the runtime.
 pub(super) async fn watch(handle: Handle) -> Result<impl Sized, Error> {
+    let cannot_listen =
+        |error| Error::new(ErrorKind::Internal, format!("cannot listen for signals: {error}"));
+    let no_run_listens = keep_default_action().map_err(cannot_listen)?;
     let ((started, listening), (watching, ended)) = (oneshot::channel(), oneshot::channel::<()>());
     spawn_thread("pawl-signals", move || {
         let listen = || {
@@ -36,9 +44,57 @@ pub(super) async fn watch(handle: Handle) -> Result<impl Sized, Error> {
             Err(error) => drop(started.send(Err(error))),
         }
     })?;
-    match listening.await.unwrap_or_else(|gone| Err(io::Error::other(gone))) {
-        Ok(()) => Ok(watching),
-        Err(error) => Err(Error::new(ErrorKind::Internal, format!("cannot listen for signals: {error}"))),
+    listening.await.unwrap_or_else(|gone| Err(io::Error::other(gone))).map_err(cannot_listen)?;
+    Ok((Listener::new(no_run_listens), watching))
+}
+
+/// tokio never removes a signal's handler, so it would swallow the signal once no run listens. While the flag that
+/// this gives is set, the signal ends the process, as it did before the first run.
+fn keep_default_action() -> io::Result<Arc<AtomicBool>> {
+    static FLAG: Mutex<Option<Arc<AtomicBool>>> = Mutex::new(None);
+    let mut registered = FLAG.lock();
+    if let Some(flag) = &*registered {
+        return Ok(flag.clone());
+    }
+    let flag = Arc::new(AtomicBool::new(true));
+    for signal in [SIGTERM, SIGINT] {
+        if !is_taken(signal) {
+            register_conditional_default(signal, flag.clone())?;
+        }
+    }
+    Ok(registered.insert(flag).clone())
+}
+
+/// Whether the program itself catches or ignores the signal. Only Linux tells.
+fn is_taken(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let masks =
+        status.lines().filter_map(|line| line.strip_prefix("SigCgt:").or(line.strip_prefix("SigIgn:")));
+    let mut masks = masks.filter_map(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    masks.any(|mask| mask & (1 << (signal - 1)) != 0)
+}
+
+static LISTENERS: Mutex<usize> = Mutex::new(0);
+
+/// Counts one run as listening for signals, until it is dropped.
+struct Listener {
+    no_run_listens: Arc<AtomicBool>,
+}
+
+impl Listener {
+    fn new(no_run_listens: Arc<AtomicBool>) -> Self {
+        let mut listeners = LISTENERS.lock();
+        *listeners += 1;
+        no_run_listens.store(false, Ordering::SeqCst);
+        Self { no_run_listens }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let mut listeners = LISTENERS.lock();
+        *listeners -= 1;
+        self.no_run_listens.store(*listeners == 0, Ordering::SeqCst);
     }
 }
 
