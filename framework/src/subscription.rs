@@ -1,26 +1,84 @@
 //! Which topics the setting `topics` stands for.
+//!
+//! Pawl matches patterns itself, and gives librdkafka only names. librdkafka has one dialect of regular expressions
+//! for each group protocol, and neither is the one that checks the setting.
+
+use std::fmt::Display;
 
 use regex_lite::Regex;
 
 use crate::admin::{Admin, Topic};
-use crate::{Error, ErrorKind};
+use crate::{Config, Error, ErrorKind};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Subscription {
+    names: Vec<String>,
+    patterns: Vec<Regex>,
+    copy: Option<String>,
+}
+
+impl Subscription {
+    pub(crate) fn new(topics: &[String], copy: Option<&str>) -> Result<Self, Error> {
+        let (patterns, names): (Vec<_>, Vec<_>) = topics.iter().cloned().partition(|topic| is_pattern(topic));
+        let patterns = patterns.iter().map(|pattern| parse_pattern(pattern)).collect::<Result<_, _>>()?;
+        Ok(Self { names, patterns, copy: copy.map(String::from) })
+    }
+
+    pub(crate) fn of(config: &Config) -> Result<Self, Error> {
+        Self::new(&config.topics, config.dead_letters.topic.as_deref())
+    }
+
+    /// The topics that are named outright.
+    pub(crate) fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub(crate) fn has_patterns(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
+    /// The cluster's topics that a pattern brings in, beyond the named ones.
+    pub(crate) async fn list_matches(&self, admin: &Admin) -> Result<Vec<Topic>, Error> {
+        if !self.has_patterns() {
+            return Ok(Vec::new());
+        }
+        let mut names = admin.topic_names().await?;
+        names.retain(|name| self.matches(name));
+        let mut topics = admin.existing_topics(&names).await?;
+        topics.retain(|topic| !topic.internal);
+        Ok(topics)
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        self.patterns.iter().any(|pattern| pattern.is_match(name))
+            && self.copy.as_deref() != Some(name)
+            && !self.names.iter().any(|named| named == name)
+    }
+}
+
+pub(crate) fn is_pattern(topic: &str) -> bool {
+    topic.starts_with('^')
+}
 
 /// Each named topic must exist. A pattern may match nothing yet.
-pub(crate) async fn find_topics(admin: &Admin, wanted: &[String]) -> Result<Vec<Topic>, Error> {
-    let (patterns, names): (Vec<_>, Vec<_>) = wanted.iter().partition(|name| name.starts_with('^'));
-    let mut topics =
-        if names.is_empty() { Vec::new() } else { admin.topics(&names).await.map_err(suggest_creating)? };
-    if !patterns.is_empty() {
-        let patterns: Vec<_> = patterns.into_iter().filter_map(|pattern| Regex::new(pattern).ok()).collect();
-        let matches = |topic: &Topic| {
-            !names.contains(&&topic.name) && patterns.iter().any(|pattern| pattern.is_match(&topic.name))
-        };
-        topics.extend(admin.list_topics().await?.into_iter().filter(matches));
-    }
+pub(crate) async fn find_topics(admin: &Admin, config: &Config) -> Result<Vec<Topic>, Error> {
+    let subscription = Subscription::of(config)?;
+    let mut topics = admin.topics(subscription.names()).await.map_err(suggest_creating)?;
+    topics.extend(subscription.list_matches(admin).await?);
     if topics.is_empty() {
-        tracing::warn!(topics = ?wanted, "no topic matches yet");
+        tracing::warn!(topics = ?config.topics, "no topic matches yet");
     }
     Ok(topics)
+}
+
+fn parse_pattern(pattern: &str) -> Result<Regex, Error> {
+    let bad = |why: &dyn Display| {
+        Error::config(format!("\"{pattern:.260}\" in `topics` is not a regular expression: {why}"))
+    };
+    if pattern.contains(char::is_control) {
+        return Err(bad(&"it holds a control character"));
+    }
+    Regex::new(pattern).map_err(|error| bad(&error))
 }
 
 fn suggest_creating(error: Error) -> Error {
@@ -30,5 +88,26 @@ fn suggest_creating(error: Error) -> Error {
             format!("{error}; check the setting topics, or create it with `pawl topic create`"),
         ),
         _ => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_from_the_start_of_a_name_and_to_its_end_only_if_told() {
+        let topics = ["orders-7", "orders-7-eu", "orders-d", "old-orders-7", "orders.pawl", "orders"];
+        for (pattern, expected) in [
+            (r"^orders-\d+$", &["orders-7"][..]),
+            ("^orders-[[:digit:]]{1,3}", &["orders-7", "orders-7-eu"]),
+            ("^(?i)ORDERS-D", &["orders-d"]),
+            ("^.*", &["orders-7", "orders-7-eu", "orders-d", "old-orders-7"]),
+        ] {
+            let setting = [pattern, "orders"].map(String::from);
+            let subscription = Subscription::new(&setting, Some("orders.pawl")).unwrap();
+            let matched: Vec<_> = topics.into_iter().filter(|name| subscription.matches(name)).collect();
+            assert_eq!(matched, expected, "{pattern}");
+        }
     }
 }

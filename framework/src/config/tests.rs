@@ -199,7 +199,7 @@ fn bad_brokers_and_topics_are_refused() {
         ("orders.*", "a pattern must start with ^"),
         ("^orders(", "not a regular expression"),
         ("a,b,a", "twice"),
-        ("^billing", "would consume its own dead letters"),
+        ("billing.pawl", "would consume its own dead letters"),
     ] {
         assert_refused(read("dead_letters.topic = \"billing.pawl\"", &[("PAWL_TOPICS", topics)]), advice);
     }

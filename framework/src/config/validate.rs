@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use jiff::SignedDuration;
-use regex_lite::Regex;
 
 use super::{Config, Ordering, Schedule};
 use crate::Error;
+use crate::subscription::Subscription;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_hours(1);
@@ -43,21 +43,16 @@ impl Config {
         })?;
         for (index, topic) in self.topics.iter().enumerate() {
             ensure(!self.topics[..index].contains(topic), || format!("`topics` names \"{topic}\" twice"))?;
-            let copy = self.dead_letters.topic.as_deref();
-            let consumes_copy = if topic.starts_with('^') {
-                let pattern = pattern(topic)?;
-                copy.is_some_and(|copy| pattern.is_match(copy))
-            } else {
-                check_topic_name(topic).map_err(|error| {
-                    let hint = if topic.contains('*') { "; a pattern must start with ^" } else { "" };
-                    Error::config(format!("in `topics`, {error}{hint}"))
-                })?;
-                copy == Some(topic)
-            };
-            ensure(!consumes_copy, || {
+        }
+        for topic in Subscription::of(self)?.names() {
+            check_topic_name(topic).map_err(|error| {
+                let hint = if topic.contains('*') { "; a pattern must start with ^" } else { "" };
+                Error::config(format!("in `topics`, {error}{hint}"))
+            })?;
+            ensure(self.dead_letters.topic.as_ref() != Some(topic), || {
                 format!(
-                    "\"{topic}\" in `topics` takes in `dead_letters.topic`, so the worker would consume its own \
-                     dead letters; change one of them"
+                    "\"{topic}\" in `topics` is also `dead_letters.topic`, so the worker would consume its own dead \
+                     letters; change one of them"
                 )
             })?;
         }
@@ -165,12 +160,6 @@ fn is_web_url(url: &str) -> bool {
             && !rest.starts_with('/')
             && !rest.contains(|c: char| c.is_whitespace() || c.is_control())
     })
-}
-
-fn pattern(topic: &str) -> Result<Regex, Error> {
-    let bad = |why: &dyn Display| format!("\"{topic:.260}\" in `topics` is not a regular expression: {why}");
-    ensure(!topic.contains(char::is_control), || bad(&"it holds a control character"))?;
-    Regex::new(topic).map_err(|error| Error::config(bad(&error)))
 }
 
 fn check_schedule(section: &str, schedule: Schedule, fewest: u32, longest: Duration) -> Result<(), Error> {

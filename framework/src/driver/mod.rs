@@ -4,11 +4,16 @@ mod actions;
 mod extents;
 mod group;
 mod intake;
+mod owners;
 mod parking;
+mod rejoin;
 mod report;
 mod rota;
 mod sources;
+mod standing;
 mod starts;
+mod survey;
+mod topics;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -24,6 +29,7 @@ pub(crate) use self::parking::ParkOrder;
 use self::report::Reporter;
 pub(crate) use self::sources::LaneKeyFn;
 use self::sources::Sources;
+use self::survey::Surveys;
 use crate::admin::Admin;
 use crate::dead_letters::Store;
 use crate::dead_letters::keeper::Event;
@@ -31,6 +37,7 @@ use crate::engine::{self, Engine, PartitionId, Report};
 use crate::kafka::{Consumer, Fetched};
 use crate::pool::{Blocked, Pool};
 use crate::runtime::Bell;
+use crate::subscription::Subscription;
 use crate::{Config, Error, ErrorKind, Record, Status, TopicPartition};
 
 /// How often the driver polls librdkafka unasked, and looks for trouble that announces itself to nobody.
@@ -59,6 +66,8 @@ pub(crate) enum Message {
     Group(GroupEvent),
     Command(Command, oneshot::Sender<Status>),
     Park(ParkOrder),
+    #[cfg(feature = "http")]
+    AskAbsence(oneshot::Sender<Option<crate::kafka::Absence>>),
 }
 
 /// What a [`Handle`](crate::Handle) asks for. The answer is the status afterwards.
@@ -101,6 +110,7 @@ pub(crate) struct Driver {
     store: Store,
     sources: Sources,
     group: Group,
+    surveys: Surveys,
     reporter: Reporter,
     mailbox: Mailbox,
     messages: Receiver<Message>,
@@ -133,6 +143,14 @@ impl Mailbox {
         self.bell.ring();
     }
 
+    /// Why the worker is out of its group, if it knows.
+    #[cfg(feature = "http")]
+    pub(crate) async fn ask_absence(&self) -> Option<crate::kafka::Absence> {
+        let (answer, answered) = oneshot::channel();
+        self.send(Message::AskAbsence(answer));
+        answered.await.ok().flatten()
+    }
+
     /// Fails the worker if the task fails or panics.
     pub(crate) async fn supervise<T>(
         self,
@@ -147,7 +165,7 @@ impl Mailbox {
 
 impl Driver {
     /// Must be called on the runtime that the hooks are to run on.
-    pub(crate) fn new(parts: Parts) -> Self {
+    pub(crate) fn new(parts: Parts) -> Result<Self, Error> {
         let Parts {
             config,
             settings,
@@ -162,11 +180,12 @@ impl Driver {
             exhausted,
         } = parts;
         let now = Instant::now();
-        Self {
+        Ok(Self {
             engine: Engine::new(settings, now),
             sources: Sources::new(config.ordering, lane_key),
             reporter: Reporter::new(&config, admin.clone(), exhausted),
             group: Group::new(admin, hooks, mailbox.clone()),
+            surveys: Surveys::new(&config, Subscription::of(&config)?, now),
             config,
             consumer,
             pool,
@@ -184,7 +203,7 @@ impl Driver {
             reports: Vec::new(),
             fetched: Vec::new(),
             scratch: Vec::new(),
-        }
+        })
     }
 
     /// Returns once the worker has drained, committed and left the group.
@@ -243,6 +262,10 @@ impl Driver {
                 Message::Store(event) => self.take_store_event(now, event),
                 Message::Group(event) => self.take_group_event(now, event),
                 Message::Park(order) => self.park_orders.push(order),
+                #[cfg(feature = "http")]
+                Message::AskAbsence(answer) => {
+                    let _ = answer.send(self.group.standing.absence());
+                }
                 Message::Command(command, answer) => {
                     self.obey(now, command);
                     let _ = answer.send(self.status(now));
@@ -284,7 +307,7 @@ impl Driver {
             return;
         }
         self.next_tick = now + TICK;
-        if let Err(error) = self.consumer.poll(true) {
+        if let Err(error) = self.poll_consumer(now, true) {
             self.fail(now, error);
         }
         if self.pool.is_broken() {
@@ -306,7 +329,9 @@ impl Driver {
             self.engine.handle_stop(now);
         }
         self.engine.return_paused_replays();
-        self.watch_group(now);
+        if let Err(error) = self.watch_group(now) {
+            self.fail(now, error);
+        }
         self.publish_metrics_if_due(now);
     }
 

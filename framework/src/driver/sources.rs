@@ -77,6 +77,11 @@ impl Sources {
         self.ids().zip(&self.all).filter_map(|(id, source)| Some((id, source.feed.as_ref()?)))
     }
 
+    /// The partitions that librdkafka has assigned.
+    pub(super) fn fed_ids(&self) -> Vec<PartitionId> {
+        self.feeds().map(|(id, _)| id).collect()
+    }
+
     pub(super) fn names(&self, ids: &[PartitionId]) -> Vec<TopicPartition> {
         ids.iter().map(|&id| self[id].name.clone()).collect()
     }

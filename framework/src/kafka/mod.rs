@@ -14,7 +14,7 @@ mod trouble;
 mod waiting;
 
 pub use self::consumer::CONSUMER_DEFAULTS;
-pub(crate) use self::consumer::{Commits, Consumer, Fetched, MAX_BATCH, Reader, Rebalance};
+pub(crate) use self::consumer::{Absence, Commits, Consumer, Fetched, MAX_BATCH, Reader, Rebalance};
 pub use self::producer::{Delivery, Message, Producer, SendError, Sent};
 pub(crate) use self::scanner::{Scanned, Scanner};
 pub(crate) use self::token::TokenSource;

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Batching, Gatherer};
+use crate::subscription::is_pattern;
 use crate::{Config, Error, Handler};
 
 const MAX_BATCH: usize = 100_000;
@@ -19,7 +20,7 @@ impl Work {
     pub(crate) fn check(&self, config: &Config) -> Result<(), Error> {
         let mistake = match self {
             Self::Records(handler) => {
-                let mut names = config.topics.iter().filter(|topic| !topic.starts_with('^'));
+                let mut names = config.topics.iter().filter(|topic| !is_pattern(topic));
                 names.find(|topic| !handler.accepts(topic)).map(|topic| {
                     format!(
                         "the handler has no route for the topic {topic}; add one, or take it out of `topics`"

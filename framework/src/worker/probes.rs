@@ -9,6 +9,7 @@ use super::Handle;
 use super::handle::Life;
 use crate::Config;
 use crate::config::Secret;
+use crate::kafka::Absence;
 use crate::status::PartitionState;
 
 /// Each of the worker's loops comes round many times a second, whatever Kafka and the handler's downstream do.
@@ -61,6 +62,7 @@ impl Handle {
         self.check_started().map_err(|error| error.to_string())?;
         let status = timeout(STUCK_AFTER, self.status()).await.map_err(|_| "the worker's loop is stuck")?;
         let status = status.map_err(|error| error.to_string())?;
+        let absence = self.mailbox.ask_absence().await;
         let joins = self.setup.get().is_some_and(|setup| setup.joins);
         let is_restoring =
             status.partitions.iter().any(|partition| partition.state == PartitionState::Restoring);
@@ -72,8 +74,8 @@ impl Handle {
             (status.outage, "every call fails, so the circuit breaker is open"),
             (status.store_full, "the dead-letter store is full"),
         ];
-        let troubles: Vec<_> =
-            troubles.into_iter().filter_map(|(is, trouble)| is.then_some(trouble)).collect();
+        let troubles = troubles.into_iter().filter_map(|(is, trouble)| is.then_some(trouble));
+        let troubles: Vec<_> = troubles.chain(absence.map(Absence::explain)).collect();
         if troubles.is_empty() { Ok(()) } else { Err(troubles.join("; ")) }
     }
 }

@@ -60,9 +60,6 @@ pub(super) async fn run(
     handle.life.send_replace(Life::Running(store.clone(), admin.clone()));
     let socket = crate::ops::socket::serve(handle.clone(), &store)?;
     let consumer = Consumer::open(&config, &mailbox.bell)?;
-    if !config.dead_letters.drain_only {
-        consumer.subscribe(&config.topics)?;
-    }
 
     let (exhausted, news) = watch::channel(());
     let mut notifiers = JoinSet::new();
@@ -89,7 +86,7 @@ pub(super) async fn run(
         messages,
         exhausted,
     };
-    let driver = Driver::new(parts);
+    let driver = Driver::new(parts)?;
     let mut ended = pin!(blocking("pawl-driver", move || {
         let ended = panic::catch_unwind(AssertUnwindSafe(|| driver.run()));
         let ended = ended.map_err(|_| Error::new(ErrorKind::Internal, "the worker's loop panicked"))?;
@@ -123,7 +120,7 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
     let consuming = !config.dead_letters.drain_only;
     let admin = Admin::connect(&config.connection()).await?;
     let (path, adopt) = (config.dead_letters.path.clone(), config.dead_letters.adopt);
-    let topics = if consuming { find_topics(&admin, &config.topics).await? } else { Vec::new() };
+    let topics = if consuming { find_topics(&admin, config).await? } else { Vec::new() };
     let owner = Owner {
         cluster: admin.cluster_id().into(),
         group: config.group.clone(),

@@ -1,7 +1,8 @@
 //! Scenarios that need what only Apache Kafka has: transactions, and the consumer group protocol.
 
-use pawl_tests::Scenario;
+use pawl_tests::Kafka;
 
+use crate::membership::under_the_consumer_protocol;
 use crate::scenarios::crashes::freeze_past_the_session;
 use crate::scenarios::{members_come_and_go, passing, scenario};
 
@@ -21,27 +22,19 @@ fn aborted_records_never_run_and_the_lag_reaches_zero_past_the_markers() {
 
 #[test]
 fn rebalances_under_the_consumer_protocol_repeat_nothing() {
-    members_come_and_go(&under_the_consumer_protocol(6));
+    members_come_and_go(&under_the_consumer_protocol(Kafka::Apache, 6));
 }
 
 #[test]
 fn under_the_consumer_protocol_a_frozen_worker_rejoins() {
-    freeze_past_the_session(&under_the_consumer_protocol(1));
+    freeze_past_the_session(&under_the_consumer_protocol(Kafka::Apache, 1));
 }
 
 #[test]
 fn under_the_consumer_protocol_a_spare_worker_counts_as_joined() {
-    let s = under_the_consumer_protocol(1);
+    let s = under_the_consumer_protocol(Kafka::Apache, 1);
     s.worker("a").start().wait_to_own(1);
     let b = s.worker("b").start();
     b.wait_to_log("this worker has no partition");
     assert!(b.status().unwrap().counts.rebalances > 0, "it would never be ready");
-}
-
-fn under_the_consumer_protocol(partitions: usize) -> Scenario {
-    let s = scenario(partitions);
-    // The broker decides these.
-    s.set("kafka.session.timeout.ms", "").set("kafka.heartbeat.interval.ms", "");
-    s.set("kafka.group.protocol", "consumer");
-    s
 }

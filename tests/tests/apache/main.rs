@@ -7,6 +7,7 @@ mod cluster;
 mod conformance;
 mod durability;
 mod features;
+mod membership;
 mod page;
 mod prometheus;
 #[path = "../scenarios/mod.rs"]

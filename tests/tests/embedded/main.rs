@@ -4,6 +4,7 @@ mod broker;
 mod deploy;
 mod faults;
 mod leaks;
+mod membership;
 mod metrics;
 mod parked;
 #[path = "../scenarios/mod.rs"]

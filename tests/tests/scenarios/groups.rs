@@ -189,3 +189,11 @@ fn a_worker_that_gets_no_partition_warns() {
     s.worker("b").start().wait_to_log(WARNING);
     assert!(!a.log().contains(WARNING));
 }
+
+#[test]
+fn joining_a_group_that_uses_another_assignor_names_the_setting() {
+    let s = scenario(1);
+    s.worker("a").set("kafka.partition.assignment.strategy", "range").start().wait_to_own(1);
+    let (_, error) = s.worker("b").start().wait_to_fail();
+    assert!(error.contains("set partition.assignment.strategy under [kafka]"), "{error}");
+}

@@ -9,6 +9,7 @@ pub mod lifecycle;
 mod logs;
 mod odd_records;
 pub mod parked;
+pub mod topics;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;

@@ -5,6 +5,7 @@ mod groups;
 mod requests;
 mod reset;
 mod speed;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod topics;

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::producer::Producer as _;
 use tokio::time::{Instant, sleep};
 
-use super::call::{self, Fault, Place};
-use super::{Admin, RETRY_PAUSE, blocking, is_not_found, requests};
+use super::call::{Fault, Place};
+use super::{Admin, RETRY_PAUSE, is_not_found, requests};
 use crate::config::check_topic_name;
 use crate::{Error, ErrorKind};
 
@@ -74,12 +73,7 @@ impl Admin {
 
     /// Every topic that this user may see, internal ones included, by name.
     pub async fn list_topics(&self) -> Result<Vec<Topic>, Error> {
-        let client = self.client.clone();
-        let names = blocking(move || match client.client().fetch_metadata(None, call::TIMEOUT) {
-            Ok(metadata) => Ok(Vec::from_iter(metadata.topics().iter().map(|topic| topic.name().to_owned()))),
-            Err(error) => Err(client.context().explain("list the topics", error)),
-        });
-        self.existing_topics(&names.await?).await
+        self.existing_topics(&self.topic_names().await?).await
     }
 
     /// A topic's id and partitions, in one request.

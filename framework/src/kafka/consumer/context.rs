@@ -83,6 +83,8 @@ impl ClientContext for GroupContext {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = Context::ENABLE_REFRESH_OAUTH_TOKEN;
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // A fatal error is also returned by the next poll, and the worker may get past it.
+        let level = if facility == "FATAL" { RDKafkaLogLevel::Debug } else { level };
         self.base.log(level, facility, message);
     }
 

@@ -2,6 +2,7 @@
 
 mod commits;
 mod context;
+mod membership;
 mod offsets;
 mod queue;
 mod reader;
@@ -19,6 +20,7 @@ use rdkafka::{TopicPartitionList, bindings as sys};
 pub(crate) use self::commits::Commits;
 use self::context::GroupContext;
 pub(crate) use self::context::Rebalance;
+pub(crate) use self::membership::Absence;
 use self::queue::Queue;
 pub(crate) use self::reader::{Fetched, MAX_BATCH, Reader};
 use super::client::{self, Role};
@@ -80,11 +82,6 @@ impl Consumer {
         Ok(Self { main, commits, client, group: config.group.clone(), bell: bell.clone() })
     }
 
-    pub(crate) fn subscribe(&self, topics: &[String]) -> Result<(), Error> {
-        let topics: Vec<_> = topics.iter().map(String::as_str).collect();
-        self.client.subscribe(&topics).map_err(|error| self.explain("join", error))
-    }
-
     /// Serves librdkafka's events, and shows the group that the worker is alive. Without `force`, that is
     /// skipped while there are none.
     pub(crate) fn poll(&self, force: bool) -> Result<(), Error> {
@@ -105,20 +102,6 @@ impl Consumer {
     /// The rebalance that waits for an answer.
     pub(crate) fn rebalance(&self) -> Option<Rebalance> {
         self.client.context().rebalances.lock().front().cloned()
-    }
-
-    /// Whether the group has admitted this consumer. This waits for librdkafka's main thread, and not for a broker.
-    pub(crate) fn is_member(&self) -> bool {
-        // SAFETY: the client is alive, and the metadata is ours, and is read before it is destroyed.
-        unsafe {
-            let metadata = sys::rd_kafka_consumer_group_metadata(self.client.client().native_ptr());
-            if metadata.is_null() {
-                return false;
-            }
-            let generation = sys::rd_kafka_consumer_group_metadata_generation_id(metadata);
-            sys::rd_kafka_consumer_group_metadata_destroy(metadata);
-            generation > 0
-        }
     }
 
     /// Returns once librdkafka's main thread has finished what it is doing.
@@ -188,32 +171,6 @@ impl Consumer {
             let was_trimmed = || cached_watermarks(&self.client, partition).is_some_and(|log| log.start > 0);
             (partition, start.or_else(|| was_trimmed().then_some(&ZERO)))
         }))
-    }
-
-    /// Most errors pass, and have been logged. These would leave the worker idle for ever.
-    fn check(&self, error: KafkaError) -> Result<(), Error> {
-        if let Some((code, reason)) = self.client.client().fatal_error() {
-            let mend = if code == Code::FencedInstanceId {
-                "; give each worker a group.instance.id of its own"
-            } else {
-                ""
-            };
-            let doing = format!("stay in the group {}", self.group);
-            return Err(self.client.context().base.explain_code(&doing, code, &format!("{reason}{mend}")));
-        }
-        match error.rdkafka_error_code() {
-            Some(
-                Code::GroupAuthorizationFailed
-                | Code::TopicAuthorizationFailed
-                | Code::InconsistentGroupProtocol
-                | Code::InvalidGroupId
-                | Code::InvalidSessionTimeout
-                | Code::GroupMaxSizeReached
-                | Code::UnsupportedVersion
-                | Code::UnsupportedFeature,
-            ) => Err(self.explain("join", error)),
-            _ => Ok(()),
-        }
     }
 
     fn explain(&self, doing: &str, error: KafkaError) -> Error {

@@ -1,0 +1,52 @@
+//! What a running worker asks again and again, since people change a cluster under it.
+
+use std::collections::BTreeMap;
+
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::Producer as _;
+
+use super::{Admin, Group, Topic, call, requests};
+use crate::Error;
+use crate::runtime::blocking;
+
+impl Admin {
+    /// The id of the cluster that answers now. It is empty if the cluster gives none.
+    pub(crate) async fn current_cluster_id(&self) -> Result<String, Error> {
+        self.ask("read the cluster's id", requests::cluster_id).await
+    }
+
+    /// The name of every topic that this user may see.
+    pub(crate) async fn topic_names(&self) -> Result<Vec<String>, Error> {
+        let client = self.client.clone();
+        blocking("pawl-topics", move || match client.client().fetch_metadata(None, call::TIMEOUT) {
+            Ok(metadata) => Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect()),
+            Err(error) => Err(client.context().explain("list the topics", error)),
+        })
+        .await
+    }
+
+    /// Each of these distinct topics, or `None` if the broker says that this user has no such topic. One with any
+    /// other error is left out, since that says nothing about whether it exists.
+    pub(crate) async fn topics_or_missing(
+        &self,
+        names: &[String],
+    ) -> Result<BTreeMap<String, Option<Topic>>, Error> {
+        if names.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let answers = self.ask("look up topics", |client| requests::describe_topics(client, &names)).await?;
+        let known =
+            answers.into_iter().filter_map(|(name, answer)| match answer.map_err(|fault| fault.code) {
+                Ok(topic) => Some((name, Some(topic))),
+                Err(Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed) => Some((name, None)),
+                Err(_) => None,
+            });
+        Ok(known.collect())
+    }
+
+    /// A group's state and members, in one request. Its `partitions` are left empty.
+    pub(crate) async fn group_members(&self, name: &str) -> Result<Group, Error> {
+        self.ask(&format!("read the group {name}"), |client| requests::describe_group(client, name)).await
+    }
+}

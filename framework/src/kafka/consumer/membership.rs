@@ -1,0 +1,143 @@
+//! The consumer's place in its group: subscribing, who it is, and why the group may refuse it.
+
+use std::ffi::{CStr, c_char};
+
+use rdkafka::bindings as sys;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use super::Consumer;
+use crate::Error;
+
+/// Why a worker is out of its group for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Absence {
+    SessionExpired,
+    /// Under the consumer protocol, a static member cannot take over from one that still has a session.
+    InstanceIdInUse,
+}
+
+impl Absence {
+    pub(crate) fn explain(self) -> &'static str {
+        match self {
+            Self::SessionExpired => "the worker's session has expired, and it has not rejoined its group yet",
+            Self::InstanceIdInUse => {
+                "the group still has a member with this group.instance.id, as it does after a kill; waiting for its \
+                 session to end"
+            }
+        }
+    }
+}
+
+impl Consumer {
+    /// Takes names, and never patterns. With none, the consumer gives up its partitions and leaves the group, even
+    /// as a static member.
+    pub(crate) fn subscribe(&self, topics: &[String]) -> Result<(), Error> {
+        if topics.is_empty() {
+            self.client.unsubscribe();
+            return Ok(());
+        }
+        let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+        self.client.subscribe(&topics).map_err(|error| self.explain("join", error))
+    }
+
+    /// Whether the group has admitted this consumer. This waits for librdkafka's main thread, and not for a broker.
+    pub(crate) fn is_member(&self) -> bool {
+        // SAFETY: the client is alive, and the metadata is ours, and is read before it is destroyed.
+        unsafe {
+            let metadata = sys::rd_kafka_consumer_group_metadata(self.client.client().native_ptr());
+            if metadata.is_null() {
+                return false;
+            }
+            let generation = sys::rd_kafka_consumer_group_metadata_generation_id(metadata);
+            sys::rd_kafka_consumer_group_metadata_destroy(metadata);
+            generation > 0
+        }
+    }
+
+    /// Under the classic protocol, this is empty once the consumer has left the group or lost its session. It waits
+    /// for librdkafka's main thread, and not for a broker.
+    pub(crate) fn member_id(&self) -> String {
+        // SAFETY: the client is alive, and the text is ours to free.
+        unsafe { self.take_text(sys::rd_kafka_memberid(self.client.client().native_ptr())) }
+    }
+
+    /// The id of the cluster that last sent this consumer metadata, or an empty one.
+    pub(crate) fn cluster_id(&self) -> String {
+        // SAFETY: the client is alive, and the text is ours to free. rdkafka's own wrapper leaks it.
+        unsafe { self.take_text(sys::rd_kafka_clusterid(self.client.client().native_ptr(), 0)) }
+    }
+
+    /// If librdkafka has given up for a reason that a new consumer can get past, that reason.
+    pub(crate) fn passing_absence(&self) -> Option<Absence> {
+        let (code, reason) = self.client.client().fatal_error()?;
+        match code {
+            Code::UnreleasedInstanceId => Some(Absence::InstanceIdInUse),
+            // When its session expires, librdkafka forgets the member id, and then sends a commit that it has held
+            // with none. The broker takes that for a second worker. A true second worker fences a member that still
+            // has its id, or one that is joining.
+            Code::FencedInstanceId if reason.starts_with("OffsetCommit") && self.member_id().is_empty() => {
+                Some(Absence::SessionExpired)
+            }
+            _ => None,
+        }
+    }
+
+    /// Most errors pass, and have been logged. These would leave the worker idle for ever.
+    pub(super) fn check(&self, error: KafkaError) -> Result<(), Error> {
+        if let Some((code, reason)) = self.client.client().fatal_error() {
+            let doing = format!("stay in the group {}", self.group);
+            return Err(with_mend(self.client.context().base.explain_code(&doing, code, &reason), code));
+        }
+        match error.rdkafka_error_code() {
+            Some(
+                code @ (Code::GroupAuthorizationFailed
+                | Code::TopicAuthorizationFailed
+                | Code::InconsistentGroupProtocol
+                | Code::InvalidGroupId
+                | Code::InvalidSessionTimeout
+                | Code::GroupMaxSizeReached
+                | Code::UnsupportedVersion
+                | Code::UnsupportedFeature),
+            ) => Err(with_mend(self.explain("join", error), code)),
+            _ => Ok(()),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `text` must be null, or a C string that this client allocated and nothing else frees.
+    unsafe fn take_text(&self, text: *mut c_char) -> String {
+        if text.is_null() {
+            return String::new();
+        }
+        // SAFETY: as the caller has promised. It is copied before it is freed.
+        unsafe {
+            let copy = CStr::from_ptr(text).to_string_lossy().into_owned();
+            sys::rd_kafka_mem_free(self.client.client().native_ptr(), text.cast());
+            copy
+        }
+    }
+}
+
+fn with_mend(error: Error, code: Code) -> Error {
+    let mend = match code {
+        Code::FencedInstanceId | Code::UnreleasedInstanceId => {
+            "give each worker a group.instance.id of its own"
+        }
+        Code::InconsistentGroupProtocol => {
+            "set partition.assignment.strategy under [kafka] to one that the group's other members use, such as \
+             \"range\", or stop them first"
+        }
+        Code::InvalidSessionTimeout => {
+            "set session.timeout.ms under [kafka] between the broker's group.min.session.timeout.ms and \
+             group.max.session.timeout.ms"
+        }
+        Code::UnsupportedAssignor => {
+            "remove group.remote.assignor under [kafka], or name one of the broker's group.consumer.assignors"
+        }
+        Code::GroupMaxSizeReached => "run fewer workers, or raise the broker's limit on the size of a group",
+        _ => return error,
+    };
+    Error::new(error.kind(), format!("{error}; {mend}"))
+}
