@@ -37,14 +37,31 @@ impl Handler for Witness {
 
 #[test]
 fn a_replay_sees_the_nulls_blanks_and_odd_headers_that_the_first_call_saw() {
-    let s = scenario(1);
     let (null, empty) = (None, Some(Vec::new()));
     let headers =
         [(&b"twice"[..], &null), (b"twice", &empty), (b"\xff\xfe", &Some(vec![0, 255])), (b"", &null)];
     let headers = Vec::from(headers.map(|(name, value)| (name.to_vec(), value.clone())));
     let contents = [(&null, &null), (&null, &empty), (&empty, &null), (&empty, &empty)]
         .map(|(key, value)| Content { key: key.clone(), value: value.clone(), headers: headers.clone() });
-    (0..).zip(&contents).for_each(|(offset, content)| write(&s, offset, content));
+    assert_calls_and_replays_see(&contents);
+}
+
+#[test]
+fn a_record_keeps_more_headers_than_librdkafka_reads() {
+    let headers = vec![(b"h".to_vec(), Some(vec![7])); 100_001];
+    let contents = [None, Some(vec![1])].map(|value| Content { key: None, value, headers: headers.clone() });
+    assert_calls_and_replays_see(&contents);
+}
+
+#[test]
+fn a_header_keeps_a_name_that_holds_a_nul() {
+    let headers = vec![(b"a\0b".to_vec(), None), (b"\0".to_vec(), Some(vec![1]))];
+    assert_calls_and_replays_see(&[Content { key: None, value: None, headers }]);
+}
+
+fn assert_calls_and_replays_see(contents: &[Content]) {
+    let s = scenario(1);
+    (0..).zip(contents).for_each(|(offset, content)| write(&s, offset, content));
 
     s.set("retry.attempts", 1).set("replay.attempts", 1000).switch(pawl_tests::Switch::Outage, true);
     let mut witness = None;
@@ -59,8 +76,8 @@ fn a_replay_sees_the_nulls_blanks_and_odd_headers_that_the_first_call_saw() {
     seen.sort();
     seen.dedup();
     let expected =
-        [false, true].map(|replay| (0..).zip(contents.clone()).map(move |(at, it)| (replay, at, it)));
-    assert_eq!(seen, Vec::from_iter(expected.into_iter().flatten()));
+        [false, true].map(|replay| (0..).zip(contents.to_vec()).map(move |(at, it)| (replay, at, it)));
+    assert!(seen.iter().cloned().eq(expected.into_iter().flatten()), "{:.2000}", format!("{seen:?}"));
 }
 
 /// Produces a batch of one record.
@@ -69,7 +86,7 @@ fn write(s: &Scenario, offset: i64, content: &Content) {
     let mut record = vec![0; 3]; // attributes, and no distance in time or offset
     put_field(&mut record, content.key.as_deref());
     put_field(&mut record, content.value.as_deref());
-    record.push(small_varint(content.headers.len() as i8));
+    put_varint(&mut record, content.headers.len() as i32);
     for (name, value) in &content.headers {
         put_field(&mut record, Some(name));
         put_field(&mut record, value.as_deref());
@@ -96,11 +113,15 @@ fn write(s: &Scenario, offset: i64, content: &Content) {
 }
 
 fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
-    out.push(small_varint(field.map_or(-1, |bytes| bytes.len() as i8)));
+    put_varint(out, field.map_or(-1, |bytes| bytes.len() as i32));
     out.extend(field.unwrap_or_default());
 }
 
-/// One byte holds the numbers from -64 to 63.
-fn small_varint(number: i8) -> u8 {
-    (number << 1 ^ number >> 7).cast_unsigned()
+fn put_varint(out: &mut Vec<u8>, number: i32) {
+    let mut rest = (number << 1 ^ number >> 31).cast_unsigned();
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
 }

@@ -2,6 +2,7 @@
 
 mod commits;
 mod context;
+mod headers;
 mod membership;
 mod offsets;
 mod queue;

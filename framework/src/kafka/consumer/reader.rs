@@ -1,6 +1,6 @@
 //! One partition's own queue, read in batches. Leaving it unread is the worker's back-pressure.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
 
 use super::queue::Queue;
-use super::{Client, bytes, cached_watermarks, is_unreadable};
-use crate::record::{Header, Position};
+use super::{Client, bytes, cached_watermarks, headers, is_unreadable};
+use crate::record::Position;
 use crate::runtime::Bell;
 use crate::{Error, ErrorKind, Record, TopicPartition};
 
@@ -79,7 +79,7 @@ impl Reader {
         for &message in &messages[..count] {
             // SAFETY: each of these messages is valid and ours, and nothing of it is kept.
             unsafe {
-                into.extend(self.copy(&*message, scratch));
+                into.extend(self.copy(message, scratch));
                 sys::rd_kafka_message_destroy(message);
             }
         }
@@ -93,11 +93,21 @@ impl Reader {
     /// # Safety
     ///
     /// The message must have come from librdkafka.
-    unsafe fn copy(&self, message: &sys::rd_kafka_message_t, scratch: &mut Vec<u8>) -> Option<Fetched> {
+    unsafe fn copy(&self, raw: *const sys::rd_kafka_message_t, scratch: &mut Vec<u8>) -> Option<Fetched> {
+        // SAFETY: promised by the caller.
+        let message = unsafe { &*raw };
         if message.err != NO_ERROR {
             return self.explain(message.err.into(), message.offset);
         }
-        // SAFETY: a message owns its key, its payload and its headers.
+        // SAFETY: a message without an error is a record.
+        let Ok(headers) = (unsafe { headers::of(raw) }) else {
+            let (partition, offset) = (&self.partition, message.offset);
+            let why = "its headers cannot be parsed; to go on without it, move the group's offset past it";
+            let error =
+                Error::new(ErrorKind::Kafka, format!("cannot read {partition} at offset {offset}: {why}"));
+            return Some(Fetched::Unreadable(error));
+        };
+        // SAFETY: a message owns its key and its payload.
         let record = unsafe {
             let position = Position {
                 partition: message.partition,
@@ -106,7 +116,7 @@ impl Reader {
                 timestamp: sys::rd_kafka_message_timestamp(message, ptr::null_mut()),
             };
             let (key, value) = (bytes(message.key, message.key_len), bytes(message.payload, message.len));
-            Record::assemble(scratch, self.partition.topic(), position, key, value, headers(message))
+            Record::assemble(scratch, self.partition.topic(), position, key, value, headers)
         };
         Some(Fetched::Record(record))
     }
@@ -130,24 +140,4 @@ impl Reader {
         );
         None
     }
-}
-
-/// The safe API panics on a name that is not UTF-8.
-///
-/// # Safety
-///
-/// The message must have come from librdkafka.
-unsafe fn headers(message: &sys::rd_kafka_message_t) -> impl Iterator<Item = Header<'_>> {
-    let mut all = ptr::null_mut();
-    // SAFETY: the headers belong to the message, and live as long as it does.
-    let present = unsafe { sys::rd_kafka_message_headers(message, &mut all) } == NO_ERROR;
-    (0..).map_while(move |index| {
-        let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
-        // SAFETY: on success the name ends in NUL, and the value is null or has `len` bytes.
-        unsafe {
-            let found = present
-                && sys::rd_kafka_header_get_all(all, index, &mut name, &mut value, &mut len) == NO_ERROR;
-            found.then(|| Header::new(CStr::from_ptr(name).to_bytes(), bytes(value, len)))
-        }
-    })
 }
