@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::{KafkaSettings, Sources, validate};
 use crate::Error;
-use crate::kafka::{TokenProvider, TokenSource};
+use crate::kafka::{TokenProvider, TokenSource, properties};
 
 /// How to reach a cluster and log in to it. Making one opens no socket.
 ///
@@ -69,6 +69,47 @@ impl Connection {
             return Err(Error::config(
                 "a token provider is set, but sasl.mechanism under [kafka] is not OAUTHBEARER; remove one of them",
             ));
+        }
+        Ok(())
+    }
+
+    /// For when a client is opened. Settings that were just loaded may still get a token provider or a protocol.
+    pub(crate) fn validate_for_use(&self) -> Result<(), Error> {
+        self.validate()?;
+        self.check_prefixes()?;
+        self.check_mechanism()
+    }
+
+    /// In upper case.
+    pub(crate) fn protocol(&self) -> String {
+        let implied = if self.tokens.is_some() { "SASL_SSL" } else { "PLAINTEXT" };
+        self.kafka.get("security.protocol").unwrap_or(implied).to_uppercase()
+    }
+
+    /// librdkafka drops each address whose prefix is not the protocol, and then waits for none.
+    fn check_prefixes(&self) -> Result<(), Error> {
+        let protocol = self.protocol();
+        let prefix = |address: &str| address.split_once("://").map(|(prefix, _)| prefix.to_uppercase());
+        let prefixes = Vec::from_iter(self.brokers.split(',').map(str::trim).map(prefix));
+        let is_usable = |prefix: &Option<String>| prefix.as_ref().is_none_or(|prefix| *prefix == protocol);
+        match &prefixes[0] {
+            Some(first) if !prefixes.iter().any(is_usable) => Err(Error::config(format!(
+                "`brokers` starts with {first}://, but the protocol is {protocol}; set security.protocol = \"{first}\" \
+                 under [kafka], or remove the prefix"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// librdkafka's default is Kerberos, and its advice is to recompile it.
+    fn check_mechanism(&self) -> Result<(), Error> {
+        let protocol = self.protocol();
+        let is_kerberos = self.kafka.get("sasl.mechanism").is_none_or(|mechanism| mechanism == "GSSAPI");
+        if protocol.starts_with("SASL") && self.tokens.is_none() && is_kerberos && !properties::has_gssapi() {
+            return Err(Error::config(format!(
+                "security.protocol is {protocol}, and Kerberos (GSSAPI, the default) is not built in; set \
+                 sasl.mechanism under [kafka] to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"
+            )));
         }
         Ok(())
     }

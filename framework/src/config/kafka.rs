@@ -25,15 +25,15 @@ impl KafkaSettings {
     /// Sets a property, replacing any earlier value under this name or an alias.
     pub fn set(&mut self, property: &str, value: impl Into<String>) {
         let name = properties::canonical(property);
-        let mut value = value.into();
-        if name == "sasl.mechanism" {
-            // The one choice that librdkafka compares with regard to case.
-            value.make_ascii_uppercase();
+        let value = plain(&name, value.into());
+        if value.is_empty() && CHOICES.contains(&&*name) {
+            self.0.remove(&name);
+            return;
         }
         self.0.insert(name, Property { written: property.to_owned(), value: value.into() });
     }
 
-    /// The value set under this name or an alias.
+    /// The value set under this name or an alias. A number comes in plain decimal digits.
     pub fn get(&self, property: &str) -> Option<&str> {
         self.0.get(&properties::canonical(property)).map(|property| property.value.expose())
     }
@@ -81,6 +81,37 @@ impl fmt::Debug for KafkaSettings {
     }
 }
 
+/// The choices that Pawl reads too. An empty one is as good as none.
+const CHOICES: &[&str] = &["group.protocol", "sasl.mechanism", "security.protocol"];
+
+/// A spelling that Pawl and librdkafka read alike. librdkafka would take `010` for 8, and `1e3` for 1.
+fn plain(name: &str, value: String) -> String {
+    if name == "sasl.mechanism" {
+        // The one choice that librdkafka compares with regard to case.
+        return value.trim().to_ascii_uppercase();
+    }
+    if CHOICES.contains(&name) {
+        return value.trim().to_owned();
+    }
+    let digits = written_number(&value).map(|number| number.to_string());
+    digits.filter(|digits| properties::number(name, digits).is_some()).unwrap_or(value)
+}
+
+fn written_number(value: &str) -> Option<f64> {
+    let value = value.trim().to_ascii_lowercase();
+    match value.strip_prefix("0x") {
+        Some(hex) => u32::from_str_radix(hex, 16).ok().map(f64::from),
+        None => value.parse().ok().filter(|number: &f64| number.is_finite()),
+    }
+}
+
+/// librdkafka drops whatever follows a number's digits, and whatever does not fit in 32 bits.
+fn is_misread(name: &str, value: &str) -> bool {
+    let Some(read) = properties::number(name, value) else { return false };
+    // The one property that takes a fraction, which librdkafka shows rounded.
+    written_number(value).is_none_or(|written| written != read && name != "linger.ms")
+}
+
 /// Properties that Pawl sets itself: their names, the values that agree with Pawl's, and why no other will do.
 const OWNED: &[(&[&str], &[&str], &str)] = &[
     (&["bootstrap.servers"], &[], "set `brokers` instead"),
@@ -116,6 +147,12 @@ fn check(name: &str, value: &str) -> Result<(), String> {
     if let Some((agreeing, why)) = owned(name) {
         let agrees = agreeing.iter().any(|ours| ours.eq_ignore_ascii_case(value.trim()));
         return if agrees { Ok(()) } else { Err(format!("must be removed: {why}")) };
+    }
+    if is_misread(name, value) {
+        let example = if name.ends_with(".ms") { "60000 for a minute" } else { "1048576" };
+        return Err(format!(
+            "must be a whole number below 2147483648, with no unit or separator, such as {example}"
+        ));
     }
     match (name, value.trim().parse::<u64>()) {
         ("max.in.flight", Ok(6..)) => return Err("must be at most 5, or sends can be reordered".into()),

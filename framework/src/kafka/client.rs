@@ -9,8 +9,8 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::properties;
 use super::trouble::{Cause, Trouble};
+use super::{defaults, properties};
 use crate::error::one_line;
 use crate::{Connection, Error, ErrorKind};
 
@@ -22,6 +22,10 @@ pub(super) enum Role {
     Consumer,
     Producer,
     Admin,
+    /// Reads the topic copy.
+    Scanner,
+    /// Writes the topic copy.
+    CopyWriter,
 }
 
 /// The settings of one client: `defaults`, with the user's `[kafka]` section on top.
@@ -48,6 +52,7 @@ pub(super) fn settings(connection: &Connection, role: Role, defaults: &[(&str, &
     for (name, value) in connection.kafka.passed_on().filter(|(name, _)| role.takes(name)) {
         config.set(name, value);
     }
+    defaults::adjust(&mut config, role, &connection.kafka);
     if needs_system_certificates(&config) {
         config.set("ssl.ca.location", "probe");
     }
@@ -57,10 +62,14 @@ pub(super) fn settings(connection: &Connection, role: Role, defaults: &[(&str, &
 }
 
 impl Role {
-    /// librdkafka warns of every property that is meant for another kind of client.
-    fn takes(self, property: &str) -> bool {
-        (self == Self::Consumer || !properties::is_for_consumers(property))
-            && (self == Self::Producer || !properties::is_for_producers(property))
+    /// librdkafka warns of every property that is meant for another kind of client. The clients that Pawl opens
+    /// for its own ends take only what says how to reach the brokers.
+    pub(super) fn takes(self, property: &str) -> bool {
+        match self {
+            Self::Consumer => !properties::is_for_producers(property),
+            Self::Producer => !properties::is_for_consumers(property),
+            Self::Admin | Self::Scanner | Self::CopyWriter => properties::is_for_connections(property),
+        }
     }
 }
 
@@ -217,6 +226,9 @@ impl ClientContext for Context {
             // A broker that hangs up is reported only here. Graver failures come to `error` as well.
             tracing::debug!(target: "pawl::kafka", "{message}");
             self.remember(Trouble::of_log(&message));
+        } else if facility == "REQTMOUT" && level <= RDKafkaLogLevel::Warning as i32 {
+            let mend = "if the broker or the network is only slow, raise socket.timeout.ms under [kafka]";
+            self.warn(facility, &format!("{message}; {mend}"));
         } else if level <= RDKafkaLogLevel::Warning as i32 {
             self.warn(facility, &message);
         } else {
@@ -296,6 +308,21 @@ mod tests {
             assert_eq!(
                 (config.get("compression.type"), config.get("group.instance.id")),
                 (compression, None)
+            );
+        }
+    }
+
+    #[test]
+    fn the_clients_that_pawl_opens_for_itself_take_only_how_to_connect() {
+        let tuning =
+            ["allow.auto.create.topics", "message.max.bytes", "batch.size", "fetch.max.bytes", "client.rack"];
+        let connection = Connection::new("a:1").with("client.id", "mine");
+        let connection = tuning.iter().fold(connection, |connection, name| connection.with(name, "1"));
+        for role in [Role::Admin, Role::Scanner, Role::CopyWriter] {
+            let config = settings(&connection, role, &[]);
+            assert_eq!(
+                (config.get("client.id"), tuning.map(|name| config.get(name))),
+                (Some("mine"), [None; 5])
             );
         }
     }

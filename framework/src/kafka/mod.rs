@@ -4,6 +4,7 @@
 pub mod admin;
 mod client;
 mod consumer;
+mod defaults;
 mod polled;
 mod producer;
 pub(crate) mod properties;
@@ -15,6 +16,7 @@ mod waiting;
 
 pub use self::consumer::CONSUMER_DEFAULTS;
 pub(crate) use self::consumer::{Absence, Commits, Consumer, Fetched, MAX_BATCH, Reader, Rebalance};
+pub(crate) use self::producer::Refused;
 pub use self::producer::{Delivery, Message, Producer, SendError, Sent};
 pub(crate) use self::scanner::{Scanned, Scanner};
 pub(crate) use self::token::TokenSource;

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::client::OAuthToken;
@@ -15,6 +15,11 @@ use tokio::sync::oneshot;
 use super::client::Context;
 use super::producer::Sent;
 use crate::{Error, ErrorKind};
+
+/// How long a broker is given to say why a send timed out. No send is reported meanwhile.
+const INQUIRY_TIMEOUT: Duration = Duration::from_secs(1);
+/// After an inquiry that got no answer, none is made for this long.
+const INQUIRY_PAUSE: Duration = Duration::from_secs(10);
 
 /// A client that joins no group, with a thread that serves its events. It can produce and administer.
 ///
@@ -31,9 +36,10 @@ impl PolledClient {
         let client: Arc<BaseProducer<Reporter>> = Arc::new(client);
         let polled = Arc::clone(&client);
         let serve = move || {
+            let mut inquiry = Inquiry { client: &polled, unanswered: None };
             while Arc::strong_count(&polled) > 1 {
                 polled.poll(Duration::from_millis(100));
-                polled.context().report_failures();
+                polled.context().report_failures(&mut inquiry);
             }
         };
         match std::thread::Builder::new().name("pawl-client".into()).spawn(serve) {
@@ -74,12 +80,39 @@ pub(super) struct Reporter {
 type Failure = (Code, Report);
 
 impl Reporter {
-    fn report_failures(&self) {
-        for failures in std::mem::take(&mut *self.failures.lock()).into_values() {
+    fn report_failures(&self, inquiry: &mut Inquiry<'_>) {
+        let all = std::mem::take(&mut *self.failures.lock());
+        for ((topic, partition), failures) in all {
             let alone = failures.len() == 1;
+            let has_timed_out = failures.iter().any(|(code, _)| *code == Code::MessageTimedOut);
+            let cause = has_timed_out.then(|| inquiry.cause_of_time_out(&topic, partition)).flatten();
             for (code, report) in failures {
-                _ = report.send(Err(Undelivered { code, alone }));
+                _ = report.send(Err(Undelivered { code: cause.unwrap_or(code), alone }));
             }
+        }
+    }
+}
+
+/// librdkafka gives a missing topic some seconds to appear. A send that times out sooner looks like an outage.
+struct Inquiry<'a> {
+    client: &'a BaseProducer<Reporter>,
+    unanswered: Option<Instant>,
+}
+
+impl Inquiry<'_> {
+    fn cause_of_time_out(&mut self, topic: &str, partition: i32) -> Option<Code> {
+        if self.unanswered.is_some_and(|at| at.elapsed() < INQUIRY_PAUSE) {
+            return None;
+        }
+        let Ok(metadata) = self.client.client().fetch_metadata(Some(topic), INQUIRY_TIMEOUT) else {
+            self.unanswered = Some(Instant::now());
+            return None;
+        };
+        let topic = metadata.topics().first()?;
+        match topic.error().map(Code::from) {
+            Some(code @ (Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed)) => Some(code),
+            None if partition >= topic.partitions().len() as i32 => Some(Code::UnknownPartition),
+            _ => None,
         }
     }
 }

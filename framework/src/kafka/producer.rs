@@ -1,3 +1,5 @@
+mod refused;
+
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _};
 use tokio::sync::{Mutex, oneshot};
 
+pub(crate) use self::refused::Refused;
 use super::client::{self, Context, Role};
 use super::polled::{PolledClient, Report, Undelivered};
 use crate::config::check_topic_name;
@@ -64,13 +67,17 @@ struct Shared {
 impl Producer {
     /// Checks the settings and starts connecting in the background.
     pub fn new(connection: &Connection) -> Result<Self, Error> {
-        Self::with_defaults(connection, &[])
+        Self::open(connection, Role::Producer, &[])
     }
 
-    /// `defaults` go on top of the producer's own, and under the user's `[kafka]`.
-    pub(crate) fn with_defaults(connection: &Connection, defaults: &[(&str, &str)]) -> Result<Self, Error> {
-        connection.validate()?;
-        let config = client::settings(connection, Role::Producer, &[DEFAULTS, defaults].concat());
+    /// `settings` go on top of a producer's defaults, and `[kafka]` only says how to reach the brokers.
+    pub(crate) fn for_the_copy(connection: &Connection, settings: &[(&str, &str)]) -> Result<Self, Error> {
+        Self::open(connection, Role::CopyWriter, settings)
+    }
+
+    fn open(connection: &Connection, role: Role, settings: &[(&str, &str)]) -> Result<Self, Error> {
+        connection.validate_for_use()?;
+        let config = client::settings(connection, role, &[DEFAULTS, settings].concat());
         let queue_kib = config.get(QUEUE_KIB).and_then(|kib| kib.parse().ok()).unwrap_or(usize::MAX);
         let client = Mutex::new(PolledClient::open(&config, Context::new(connection))?);
         let queue_bytes = queue_kib.saturating_mul(1024);
@@ -226,9 +233,12 @@ impl Future for Delivery {
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
         let lost = Undelivered { code: Code::Unknown, alone: true };
         let answer = ready!(Pin::new(&mut self.answer).poll(context)).unwrap_or(Err(lost));
-        Poll::Ready(answer.map_err(|Undelivered { code, alone }| match alone {
-            true => SendError::new(&self.client, &self.topic, code),
-            false => SendError::of_batch(&self.client, &self.topic, code),
+        Poll::Ready(answer.map_err(|Undelivered { code, alone }| {
+            let error = match alone {
+                true => SendError::new(&self.client, &self.topic, code),
+                false => SendError::of_batch(&self.client, &self.topic, code),
+            };
+            SendError { refused: Refused::of(code, alone), ..error }
         }))
     }
 }
@@ -257,6 +267,7 @@ pub struct Sent {
 pub struct SendError {
     error: Error,
     permanent: Option<Arc<Permanent>>,
+    refused: Option<Refused>,
 }
 
 impl SendError {
@@ -272,6 +283,11 @@ impl SendError {
     /// What sort of error this is.
     pub fn kind(&self) -> ErrorKind {
         self.error.kind()
+    }
+
+    /// Why the broker will refuse the same batch again, if it will.
+    pub(crate) fn refused(&self) -> Option<Refused> {
+        self.refused
     }
 
     fn new(client: &PolledClient, topic: &str, code: Code) -> Self {
@@ -291,6 +307,9 @@ impl SendError {
             ),
             Code::InvalidRecord => (false, "the broker refuses the record; a compacted topic needs a key"),
             Code::InvalidTimestamp => (false, "the record's timestamp is further off than the topic allows"),
+            Code::UnsupportedCompressionType => {
+                (true, "the broker refuses the codec; set another compression.type under [kafka]")
+            }
             Code::InvalidTopic => (false, "clients may not write to it"),
             Code::UnknownTopic | Code::UnknownTopicOrPartition => {
                 (true, "it does not exist; create it first")
@@ -320,7 +339,11 @@ impl SendError {
     }
 
     fn judged(error: Error, retriable: bool) -> Self {
-        Self { permanent: (!retriable).then(|| Arc::new(Permanent::new(error.clone()))), error }
+        Self {
+            permanent: (!retriable).then(|| Arc::new(Permanent::new(error.clone()))),
+            error,
+            refused: None,
+        }
     }
 }
 

@@ -25,6 +25,18 @@ pub(crate) fn exists(name: &str) -> bool {
     !matches!(check(name, ""), Err(Refusal::Unknown))
 }
 
+/// The number that librdkafka makes of a value, if the property takes a number and the value is in range.
+pub(crate) fn number(name: &str, value: &str) -> Option<f64> {
+    // librdkafka stops reading a number at the first other character, and keeps that character in any text.
+    let native = ClientConfig::new().set(name, format!("{value}!")).create_native_config().ok()?;
+    native.get(name).ok()?.parse().ok()
+}
+
+/// Whether librdkafka was built with Kerberos.
+pub(crate) fn has_gssapi() -> bool {
+    check("builtin.features", "sasl_gssapi").is_ok()
+}
+
 /// The one name by which Pawl knows a property. Two names for one property would be set in no fixed order.
 pub(crate) fn canonical(name: &str) -> String {
     let name = name.trim().to_ascii_lowercase();
@@ -54,6 +66,20 @@ pub(super) fn is_for_consumers(canonical: &str) -> bool {
 pub(super) fn is_for_producers(canonical: &str) -> bool {
     FOR_PRODUCERS.contains(&canonical)
 }
+
+/// Whether it says how to reach the brokers, and not how to read or write records.
+pub(super) fn is_for_connections(canonical: &str) -> bool {
+    !is_for_consumers(canonical) && !is_for_producers(canonical) && !FOR_RECORDS.contains(&canonical)
+}
+
+/// Both consumers and producers take these.
+const FOR_RECORDS: &[&str] = &[
+    "allow.auto.create.topics",
+    "client.rack",
+    "message.max.bytes",
+    "receive.message.max.bytes",
+    "topic.metadata.propagation.max.ms",
+];
 
 const ALIASES: &[(&str, &str)] = &[
     ("auto.commit.enable", "enable.auto.commit"),
@@ -160,7 +186,8 @@ mod tests {
     #[test]
     fn librdkafka_knows_every_name_in_these_lists() {
         let aliases = ALIASES.iter().flat_map(|&(alias, usual)| [alias, usual]);
-        let unknown: Vec<_> = common().chain(aliases).filter(|name| !exists(name)).collect();
+        let unknown: Vec<_> =
+            common().chain(aliases).chain(FOR_RECORDS.iter().copied()).filter(|name| !exists(name)).collect();
         assert_eq!(unknown, [""; 0]);
         assert!(!exists("sasl.pasword"));
     }

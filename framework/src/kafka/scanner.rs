@@ -50,12 +50,8 @@ pub(crate) enum Scanned {
 impl Scanner {
     /// librdkafka wants a group even to assign by hand. The scanner neither joins it nor commits.
     pub(crate) fn open(connection: &Connection, group: &str, topic: &str) -> Result<Self, Error> {
-        let mut config = client::settings(connection, Role::Consumer, &[("group.id", group)]);
-        // The user's settings for the worker's consumer must not make this one a member, or read a follower.
-        for name in ["group.instance.id", "group.protocol", "group.remote.assignor", "client.rack"] {
-            config.remove(name);
-        }
-        for (name, value) in [
+        let own = [
+            ("group.id", group),
             ("enable.auto.commit", "false"),
             ("enable.partition.eof", "true"),
             ("auto.offset.reset", "earliest"),
@@ -66,10 +62,10 @@ impl Scanner {
             ("max.partition.fetch.bytes", "131072"),
             ("queued.min.messages", "1000"),
             ("queued.max.messages.kbytes", "512"),
-        ] {
-            config.set(name, value);
-        }
-        let consumer = config
+            // Whatever was written must be readable. This also bounds a batch of zstd once it is decompressed.
+            ("receive.message.max.bytes", "2147483647"),
+        ];
+        let consumer = client::settings(connection, Role::Scanner, &own)
             .create_with_context(Context::quiet(connection))
             .map_err(|error| Context::quiet(connection).explain("open a reader", error))?;
         Ok(Self { consumer, topic: topic.into(), scans: HashMap::new(), ended: None })

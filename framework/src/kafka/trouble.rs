@@ -73,8 +73,7 @@ impl Trouble {
 
     pub(super) fn explain(&self, connection: &Connection) -> String {
         let (brokers, detail) = (connection.brokers(), &self.detail);
-        let implied = if connection.tokens.is_some() { "SASL_SSL" } else { "PLAINTEXT" };
-        let protocol = connection.kafka.get("security.protocol").unwrap_or(implied).to_uppercase();
+        let protocol = connection.protocol();
         match self.cause {
             Cause::Silence => {
                 format!("Kafka at {brokers} did not answer in time; check that it is up and healthy")

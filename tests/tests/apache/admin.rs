@@ -1,5 +1,6 @@
 //! Pawl's admin client, producer and logins, on Apache Kafka.
 
+mod copy;
 mod login;
 mod producer;
 

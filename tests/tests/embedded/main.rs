@@ -4,11 +4,14 @@ mod broker;
 mod deploy;
 mod faults;
 mod leaks;
+mod managed;
 mod membership;
 mod metrics;
 mod parked;
+mod properties;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
+mod silence;
 mod spans;
 
 fn kafka() -> pawl_tests::Kafka {

@@ -1,5 +1,6 @@
 //! The topic copy: a compacted topic that holds every entry, so that entries follow their partition.
 
+mod create;
 mod format;
 mod history;
 mod reader;

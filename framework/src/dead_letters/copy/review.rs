@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind};
 /// What an entry may add to its record: its state, its errors and its key.
 const ENTRY_OVERHEAD: u64 = 16 << 10;
 /// Kafka's default for `delete.retention.ms`.
-const ONE_DAY_MS: u64 = 24 * 60 * 60 * 1000;
+pub(super) const ONE_DAY_MS: u64 = 24 * 60 * 60 * 1000;
 /// Kafka's default for `max.message.bytes`.
 const DEFAULT_MESSAGE_BYTES: u64 = 1_048_588;
 
@@ -27,6 +27,8 @@ pub(super) struct Needs {
     pub(super) replicas: usize,
     pub(super) min_in_sync: u64,
     pub(super) largest_record: u64,
+    /// Whether `delete.retention.ms` is short on any of them, and so perhaps by the cluster's default.
+    pub(super) forgets_removals_early: bool,
 }
 
 impl Needs {
@@ -47,6 +49,7 @@ impl Needs {
         self.replicas = self.replicas.max(source.replicas);
         self.min_in_sync = self.min_in_sync.max(source.min_in_sync);
         self.largest_record = self.largest_record.max(source.max_message_bytes);
+        self.forgets_removals_early |= source.delete_retention_ms < ONE_DAY_MS;
     }
 
     pub(super) fn largest_entry(&self) -> u64 {
@@ -130,5 +133,40 @@ impl Traits {
             ));
         }
         found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn topic(replicas: usize, settings: &[(&str, &str)]) -> Traits {
+        let setting = |&(name, value): &(&str, &str)| {
+            (name.into(), TopicConfig { value: value.into(), inherited: false })
+        };
+        Traits::new(replicas, &settings.iter().map(setting).collect())
+    }
+
+    #[test]
+    fn each_weakness_is_told_alone_with_its_mend() {
+        let mut needs = Needs::default();
+        needs.include(&topic(3, &[("min.insync.replicas", "2")]));
+        needs.include(&topic(1, &[("min.insync.replicas", "3"), ("max.message.bytes", "2000000")]));
+        let fit =
+            [("cleanup.policy", "compact"), ("min.insync.replicas", "2"), ("max.message.bytes", "2016384")];
+        let review = |replicas, change: &[(&str, &str)]| {
+            let copy = topic(replicas, &[&fit, change].concat());
+            [copy.unusable(&needs), copy.fragile(&needs)].concat()
+        };
+        assert_eq!(review(3, &[]), [""; 0]);
+        for (found, mend) in [
+            (review(2, &[]), "to 3 replicas"),
+            (review(3, &[("min.insync.replicas", "1")]), "set min.insync.replicas=2"),
+            (review(3, &[("cleanup.policy", "compact,delete")]), "set cleanup.policy=compact"),
+            (review(3, &[("delete.retention.ms", "60000")]), "to 86400000 or more"),
+            (review(3, &[("max.message.bytes", "2016383")]), "to 2016384 or more"),
+        ] {
+            assert!(found.len() == 1 && found[0].contains(mend), "{found:?}");
+        }
     }
 }

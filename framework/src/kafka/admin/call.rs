@@ -57,7 +57,7 @@ impl<'a, T> Call<'a, T> {
     /// `read` must be for the kind of request that `send` makes.
     pub(super) unsafe fn start(
         client: &'a PolledClient,
-        send: impl FnOnce(*mut sys::rd_kafka_t, *const sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+        send: impl FnOnce(*mut sys::rd_kafka_t, *mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
         read: Reader<T>,
     ) -> Result<Self, Fault> {
         let native = client.client().native_ptr();

@@ -57,26 +57,45 @@ impl Admin {
     ///
     /// A refused login or certificate fails at once. A broker that refuses connections gets 6 seconds to start.
     pub async fn connect(connection: &Connection) -> Result<Self, Error> {
-        connection.validate()?;
+        connection.validate_for_use()?;
         let defaults = [("reconnect.backoff.max.ms", "1000")];
         let mut config = client::settings(connection, Role::Admin, &defaults);
         // Asking about a topic must never create it.
         config.set("allow.auto.create.topics", "false");
         let client = PolledClient::open(&config, Context::quiet(connection))?;
         let mut admin = Self { client, cluster_id: Arc::default() };
-        let cluster_id = tokio::select! {
+        tokio::select! {
             biased;
-            id = admin.ask("connect", requests::cluster_id) => id?,
+            answer = admin.first_answer() => answer?,
             error = admin.hopeless() => return Err(error),
-        };
+        }
         admin.client.context().forget_trouble();
-        admin.cluster_id = cluster_id.into();
+        admin.cluster_id = admin.last_cluster_id().into();
         Ok(admin)
     }
 
-    /// The id that the cluster gave when this client connected.
+    /// The id that the cluster gave when this client connected. It is empty if the cluster gave none.
     pub fn cluster_id(&self) -> &str {
         &self.cluster_id
+    }
+
+    /// The id in the latest answer about brokers or topics. librdkafka's request for it crashes if it is null.
+    fn last_cluster_id(&self) -> String {
+        self.client.client().fetch_cluster_id(Duration::ZERO).unwrap_or_default()
+    }
+
+    async fn first_answer(&self) -> Result<(), Error> {
+        let deadline = Instant::now() + call::TIMEOUT;
+        loop {
+            let client = self.client.clone();
+            let timeout = deadline.saturating_duration_since(Instant::now());
+            let refresh = move || Ok(requests::first_metadata(&client, timeout));
+            match crate::runtime::blocking("pawl-metadata", refresh).await? {
+                Err(fault) if may_ask_again(fault.code) && Instant::now() + RETRY_PAUSE < deadline => {}
+                answer => return answer.map_err(|fault| self.explain("connect", &fault)),
+            }
+            sleep(RETRY_PAUSE).await;
+        }
     }
 
     /// Resolves when there is no use in waiting longer for the first answer.
@@ -96,7 +115,7 @@ impl Admin {
 
     /// Makes a request that changes nothing. `doing` follows "cannot" in the error's message.
     async fn ask<'a, T>(&'a self, doing: &str, start: impl Start<'a, T>) -> Result<T, Error> {
-        self.request(doing, start, |code| is_passing(code) || code == Code::BrokerTransportFailure).await
+        self.request(doing, start, may_ask_again).await
     }
 
     /// Makes a request that may have taken effect if its connection broke, and so is not repeated then.
@@ -159,6 +178,11 @@ impl fmt::Debug for Admin {
 trait Start<'a, T>: Fn(&'a PolledClient) -> Result<Call<'a, T>, Fault> {}
 
 impl<'a, T, F: Fn(&'a PolledClient) -> Result<Call<'a, T>, Fault>> Start<'a, T> for F {}
+
+/// A connection that has broken or fallen silent is replaced.
+fn may_ask_again(code: Code) -> bool {
+    is_passing(code) || matches!(code, Code::BrokerTransportFailure | Code::OperationTimedOut)
+}
 
 /// These mean that the request reached the wrong broker, or came too early, and changed nothing.
 fn is_passing(code: Code) -> bool {

@@ -6,9 +6,11 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::ptr;
+use std::time::Duration;
 
 use rdkafka::bindings as sys;
 use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::Producer as _;
 
 use super::call::{Call, Fault, Owned, Place, c_string, check, check_error, items, only, text};
 use super::groups::{Group, GroupState, GroupSummary, Member};
@@ -18,18 +20,20 @@ use crate::kafka::polled::PolledClient;
 type Started<'a, T> = Result<Call<'a, T>, Fault>;
 type Event = *const sys::rd_kafka_event_t;
 
-pub(super) fn cluster_id(client: &PolledClient) -> Started<'_, String> {
-    // SAFETY: see the top of this file.
+/// Blocks until a broker answers. Only for a new client: librdkafka asks about every topic that it knows, and lets
+/// the broker create them. With none, the request needs no permission either.
+pub(super) fn first_metadata(client: &PolledClient, timeout: Duration) -> Result<(), Fault> {
+    let (native, millis) = (client.client().native_ptr(), timeout.as_millis() as c_int);
+    let mut metadata = ptr::null();
+    // SAFETY: the client is alive. On success the metadata is ours to destroy.
     unsafe {
-        Call::start(
-            client,
-            |native, options, queue| sys::rd_kafka_DescribeCluster(native, options, queue),
-            |event| Ok(text(sys::rd_kafka_DescribeCluster_result_cluster_id(event))),
-        )
+        check(sys::rd_kafka_metadata(native, 0, ptr::null_mut(), &mut metadata, millis), ptr::null())?;
+        sys::rd_kafka_metadata_destroy(metadata);
     }
+    Ok(())
 }
 
-pub(super) fn create_topic<'a>(client: &'a PolledClient, topic: &NewTopic) -> Started<'a, ()> {
+pub(super) fn create_topic<'a>(client: &'a PolledClient, topic: &NewTopic, dry_run: bool) -> Started<'a, ()> {
     let name = c_string(&topic.name)?;
     let replication = topic.replication.map_or(-1, c_int::from);
     // SAFETY: see the top of this file.
@@ -48,7 +52,10 @@ pub(super) fn create_topic<'a>(client: &'a PolledClient, topic: &NewTopic) -> St
         }
         Call::start(
             client,
-            |native, options, queue| sys::rd_kafka_CreateTopics(native, &mut new.get(), 1, options, queue),
+            |native, options, queue| {
+                sys::rd_kafka_AdminOptions_set_validate_only(options, dry_run.into(), ptr::null_mut(), 0);
+                sys::rd_kafka_CreateTopics(native, &mut new.get(), 1, options, queue)
+            },
             |event| read_topic_result(items(sys::rd_kafka_CreateTopics_result_topics, event)),
         )
     }

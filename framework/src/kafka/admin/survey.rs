@@ -10,9 +10,9 @@ use crate::Error;
 use crate::runtime::blocking;
 
 impl Admin {
-    /// The id of the cluster that answers now. It is empty if the cluster gives none.
+    /// The id of the cluster that last answered about topics. It is empty if the cluster gives none.
     pub(crate) async fn current_cluster_id(&self) -> Result<String, Error> {
-        self.ask("read the cluster's id", requests::cluster_id).await
+        Ok(self.last_cluster_id())
     }
 
     /// The name of every topic that this user may see.

@@ -35,9 +35,15 @@ impl Admin {
             return Err(Error::config("the replication must be from 1 to the number of brokers"));
         }
         let doing = format!("create the topic {}", topic.name);
-        self.change(&doing, |client| requests::create_topic(client, topic)).await?;
+        self.change(&doing, |client| requests::create_topic(client, topic, false)).await?;
         self.await_partitions(&topic.name, topic.partitions).await;
         Ok(())
+    }
+
+    /// Asks whether the cluster would create a topic, and creates nothing.
+    pub(crate) async fn check_new_topic(&self, topic: &NewTopic) -> Result<(), Error> {
+        let doing = format!("create the topic {}", topic.name);
+        self.ask(&doing, |client| requests::create_topic(client, topic, true)).await
     }
 
     /// Adds partitions until the topic has `total`. Most keys then go to another partition than before.

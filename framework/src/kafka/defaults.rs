@@ -1,0 +1,158 @@
+//! Defaults that depend on what the user has set.
+
+use rdkafka::ClientConfig;
+
+use super::client::Role;
+use crate::config::KafkaSettings;
+
+/// librdkafka's own defaults, for the properties that are weighed against each other here.
+const LIBRARY: &[(&str, i64)] = &[
+    ("fetch.max.bytes", 50 << 20),
+    ("fetch.wait.max.ms", 500),
+    ("message.max.bytes", 1_000_000),
+    ("receive.message.max.bytes", 100_000_000),
+    ("reconnect.backoff.max.ms", 10_000),
+    ("reconnect.backoff.ms", 100),
+    ("session.timeout.ms", 45_000),
+];
+/// What librdkafka keeps free in an answer for all but the records.
+const FETCH_OVERHEAD: i64 = 512;
+/// The least that `message.max.bytes` can be.
+const SMALLEST_MESSAGE_LIMIT: i64 = 1000;
+
+/// Below this, a broker that is merely busy would lose its connections.
+const SHORTEST_PATIENCE_MS: i64 = 5000;
+/// librdkafka's own `socket.timeout.ms`.
+const LONGEST_PATIENCE_MS: i64 = 60_000;
+/// The controller is given 12 seconds for a change.
+const ADMIN_PATIENCE_MS: i64 = 13_000;
+/// The largest that `socket.timeout.ms` can be.
+const PATIENCE_LIMIT_MS: i64 = 300_000;
+/// A slow link: 1 MB a second.
+const SLOW_BYTES_PER_MS: i64 = 1000;
+
+/// Moves each default that does not suit the user's properties. librdkafka would refuse most such pairs.
+pub(super) fn adjust(config: &mut ClientConfig, role: Role, users: &KafkaSettings) {
+    let mut client = Client { config, role, users };
+    client.choose_socket_timeout();
+    client.raise("reconnect.backoff.max.ms", client.value("reconnect.backoff.ms"));
+    client.lower("reconnect.backoff.ms", client.value("reconnect.backoff.max.ms"));
+    match role {
+        Role::Consumer => client.fit_fetches(),
+        Role::Producer => client.fit_sends(),
+        Role::Admin | Role::Scanner | Role::CopyWriter => {}
+    }
+}
+
+struct Client<'a> {
+    config: &'a mut ClientConfig,
+    role: Role,
+    users: &'a KafkaSettings,
+}
+
+impl Client<'_> {
+    /// A connection that swallows its bytes is replaced only once a request on it has timed out. A worker's four
+    /// clients may find that out one after another, so each gets a quarter of the session. A join is not bound
+    /// by this, and an idempotent send that times out is repeated safely.
+    fn choose_socket_timeout(&mut self) {
+        let asked = |name| self.users.get(name).and_then(number);
+        let session = asked("session.timeout.ms").unwrap_or(library("session.timeout.ms"));
+        // A request that is too large for its time-out would be repeated for ever.
+        let sizes = ["message.max.bytes", "fetch.max.bytes", "max.partition.fetch.bytes"];
+        let transfer = sizes.into_iter().filter_map(asked).max().unwrap_or(0) / SLOW_BYTES_PER_MS;
+        let patience = (session / 4).max(transfer).clamp(SHORTEST_PATIENCE_MS, LONGEST_PATIENCE_MS);
+        let patience = match self.role {
+            // Other requests wait behind a fetch.
+            Role::Consumer => patience + self.value("fetch.wait.max.ms"),
+            Role::Producer => patience.max(asked("request.timeout.ms").unwrap_or(0)),
+            Role::Admin => patience.max(ADMIN_PATIENCE_MS),
+            Role::Scanner | Role::CopyWriter => patience,
+        };
+        self.set_default("socket.timeout.ms", patience.min(PATIENCE_LIMIT_MS));
+    }
+
+    fn fit_fetches(&mut self) {
+        if self.is_users("receive.message.max.bytes") {
+            self.lower("fetch.max.bytes", self.value("receive.message.max.bytes") - FETCH_OVERHEAD);
+        }
+        let largest_answer = self.value("message.max.bytes") + self.value("fetch.max.bytes") + FETCH_OVERHEAD;
+        self.raise("receive.message.max.bytes", largest_answer.min(i32::MAX.into()));
+        // A broker sends a batch that exceeds the size of a fetch all the same. So `message.max.bytes` limits
+        // nothing here, and it can give way even if it is the user's.
+        let fetch = self.value("fetch.max.bytes").max(SMALLEST_MESSAGE_LIMIT);
+        if fetch < self.value("message.max.bytes") {
+            self.config.set("message.max.bytes", fetch.to_string());
+        }
+    }
+
+    fn fit_sends(&mut self) {
+        self.raise("delivery.timeout.ms", 2 * self.value("linger.ms"));
+        self.raise("queue.buffering.max.kbytes", self.value("message.max.bytes") / 1024 + 1);
+    }
+
+    fn raise(&mut self, name: &str, floor: i64) {
+        if self.value(name) < floor {
+            self.set_default(name, floor);
+        }
+    }
+
+    fn lower(&mut self, name: &str, ceiling: i64) {
+        if self.value(name) > ceiling {
+            self.set_default(name, ceiling);
+        }
+    }
+
+    fn set_default(&mut self, name: &str, value: i64) {
+        if !self.is_users(name) {
+            self.config.set(name, value.to_string());
+        }
+    }
+
+    fn is_users(&self, name: &str) -> bool {
+        self.role.takes(name) && self.users.get(name).is_some()
+    }
+
+    fn value(&self, name: &str) -> i64 {
+        self.config.get(name).and_then(number).unwrap_or(library(name))
+    }
+}
+
+fn library(name: &str) -> i64 {
+    LIBRARY.iter().find(|(known, _)| *known == name).map_or(0, |&(_, value)| value)
+}
+
+/// `linger.ms` may have a fraction.
+fn number(text: &str) -> Option<i64> {
+    text.parse::<f64>().ok().map(|number| number.ceil() as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::client::settings;
+    use super::*;
+    use crate::Connection;
+
+    #[test]
+    fn the_defaults_of_librdkafka_are_as_assumed() {
+        let native = ClientConfig::new().create_native_config().unwrap();
+        for &(name, value) in LIBRARY {
+            assert_eq!(native.get(name).unwrap(), value.to_string(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_request_gets_a_quarter_of_the_session_unless_the_user_expects_it_to_take_longer() {
+        for (role, (name, value), expected) in [
+            (Role::Scanner, ("client.id", "any"), "11250"),
+            (Role::CopyWriter, ("session.timeout.ms", "6000"), "5000"),
+            (Role::Admin, ("session.timeout.ms", "6000"), "13000"),
+            (Role::Admin, ("socket.timeout.ms", "700"), "700"),
+            (Role::Consumer, ("fetch.wait.max.ms", "20000"), "31250"),
+            (Role::Producer, ("request.timeout.ms", "900000"), "300000"),
+            (Role::CopyWriter, ("message.max.bytes", "30000000"), "30000"),
+        ] {
+            let config = settings(&Connection::new("a:1").with(name, value), role, &[]);
+            assert_eq!(config.get("socket.timeout.ms"), Some(expected), "{role:?} with {name}");
+        }
+    }
+}
