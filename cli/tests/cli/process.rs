@@ -91,7 +91,7 @@ fn log_of_forwarding_under(ulimit: &str, together: usize) -> String {
     let barrier = Arc::new(Barrier::new(together));
     let endpoint = Endpoint::answering_later(move |_| {
         let barrier = barrier.clone();
-        async move { drop(barrier.wait().await) }
+        async move { _ = barrier.wait().await }
     });
     let forward = site.command(&endpoint.url());
     let mut limited = Command::new("sh");
