@@ -357,7 +357,7 @@ async fn resolve(commits: Commits, admin: Admin, names: Vec<TopicPartition>) -> 
         let lookup = async {
             let commits = blocking("pawl-commits", move || commits.fetch(&partitions)).await?;
             let logs = look_up_logs(&admin, &names).await?;
-            Ok::<_, Error>(Assignment { commits, logs, cluster_id: admin.current_cluster_id().await? })
+            Ok::<_, Error>(Assignment { commits, logs, cluster_id: admin.last_cluster_id() })
         };
         match lookup.await {
             Err(error) if error.kind() != ErrorKind::Denied => {

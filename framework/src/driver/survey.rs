@@ -235,8 +235,8 @@ async fn survey(
         Some(name) => admin.group_members(&name).await.ok(),
         None => None,
     };
-    // Last, so that another cluster's topics cannot pass for re-created ones.
-    let cluster_id = admin.current_cluster_id().await?;
+    // After the topics, so that another cluster's topics cannot pass for re-created ones.
+    let cluster_id = admin.last_cluster_id();
     Ok(Survey { asked, topics, listing, group, cluster_id })
 }
 

@@ -5,6 +5,7 @@ pub mod admin;
 mod client;
 mod consumer;
 mod defaults;
+mod ids;
 mod polled;
 mod producer;
 pub(crate) mod properties;

@@ -80,8 +80,8 @@ impl Admin {
     }
 
     /// The id in the latest answer about brokers or topics. librdkafka's request for it crashes if it is null.
-    fn last_cluster_id(&self) -> String {
-        self.client.client().fetch_cluster_id(Duration::ZERO).unwrap_or_default()
+    pub(crate) fn last_cluster_id(&self) -> String {
+        super::ids::cluster_id(self.client.client())
     }
 
     async fn first_answer(&self) -> Result<(), Error> {

@@ -10,11 +10,6 @@ use crate::Error;
 use crate::runtime::blocking;
 
 impl Admin {
-    /// The id of the cluster that last answered about topics. It is empty if the cluster gives none.
-    pub(crate) async fn current_cluster_id(&self) -> Result<String, Error> {
-        Ok(self.last_cluster_id())
-    }
-
     /// The name of every topic that this user may see.
     pub(crate) async fn topic_names(&self) -> Result<Vec<String>, Error> {
         let client = self.client.clone();

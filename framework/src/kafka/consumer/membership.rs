@@ -1,13 +1,12 @@
 //! The consumer's place in its group: subscribing, who it is, and why the group may refuse it.
 
-use std::ffi::{CStr, c_char};
-
 use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::Consumer;
 use crate::Error;
+use crate::kafka::ids;
 
 /// Why a worker is out of its group for now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,14 +57,12 @@ impl Consumer {
     /// Under the classic protocol, this is empty once the consumer has left the group or lost its session. It waits
     /// for librdkafka's main thread, and not for a broker.
     pub(crate) fn member_id(&self) -> String {
-        // SAFETY: the client is alive, and the text is ours to free.
-        unsafe { self.take_text(sys::rd_kafka_memberid(self.client.client().native_ptr())) }
+        ids::member_id(self.client.client())
     }
 
     /// The id of the cluster that last sent this consumer metadata, or an empty one.
     pub(crate) fn cluster_id(&self) -> String {
-        // SAFETY: the client is alive, and the text is ours to free. rdkafka's own wrapper leaks it.
-        unsafe { self.take_text(sys::rd_kafka_clusterid(self.client.client().native_ptr(), 0)) }
+        ids::cluster_id(self.client.client())
     }
 
     /// If librdkafka has given up for a reason that a new consumer can get past, that reason.
@@ -101,21 +98,6 @@ impl Consumer {
                 | Code::UnsupportedFeature),
             ) => Err(with_mend(self.explain("join", error), code)),
             _ => Ok(()),
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `text` must be null, or a C string that this client allocated and nothing else frees.
-    unsafe fn take_text(&self, text: *mut c_char) -> String {
-        if text.is_null() {
-            return String::new();
-        }
-        // SAFETY: as the caller has promised. It is copied before it is freed.
-        unsafe {
-            let copy = CStr::from_ptr(text).to_string_lossy().into_owned();
-            sys::rd_kafka_mem_free(self.client.client().native_ptr(), text.cast());
-            copy
         }
     }
 }
