@@ -17,8 +17,9 @@ pub fn completion_map(input: &[u8]) {
         // The client reports a negative offset as no commit.
         let Some(map) = CompletionMap::decode(&metadata, offset).filter(|_| offset >= 0) else { continue };
         let tracker = Tracker::resume(Some(&Commit { offset, leader_epoch: -1, metadata }), map.log);
-        let next = tracker.commit(1 << 30).expect("the tracker has an offset");
+        let next = tracker.commit(map.cluster, 1 << 30).expect("the tracker has an offset");
         let carried = CompletionMap::decode(&next.metadata, offset).expect("a tracker's own map decodes");
+        assert_eq!(carried.cluster, map.cluster);
         assert!(carried.finished.iter().eq(map.finished.iter().filter(|range| !range.is_empty())));
     }
 }

@@ -22,6 +22,10 @@ pub(crate) struct Entries {
 }
 
 impl Entries {
+    pub(crate) fn new(tables: Arc<dyn Tables>) -> Self {
+        Self { tables, discards: Arc::default() }
+    }
+
     pub(crate) fn state(&self, id: &RecordId) -> Result<Option<State>, Error> {
         self.tables.get(&Table::States.of(id))?.map(|bytes| format::decode(&bytes)).transpose()
     }

@@ -30,6 +30,8 @@ pub(crate) enum Table {
     Watches = b'w',
     /// id → how often the process died while the record ran alone
     Deaths = b'k',
+    /// partition → the group's last commit that this store knows of
+    Commits = b'c',
     /// name → a fact about the whole store
     Facts = b'm',
 }
@@ -118,12 +120,19 @@ pub(super) fn lane_place(id: &RecordId, lane: u64, state: &State) -> Vec<u8> {
 
 /// The id in a key that starts with a partition and ends with an offset and a digest.
 pub(crate) fn id_in(key: &[u8]) -> Result<RecordId, Error> {
+    let source = partition_in(key)?;
     let parse = || {
-        let (topic, rest) = key.get(1..)?.split_at(key[1..].iter().position(|&byte| byte == 0)?);
-        let source =
-            TopicPartition::new(str::from_utf8(topic).ok()?, i32::from_be_bytes(*rest[1..].first_chunk()?));
         let digest = NonZeroU64::new(number_before(key, 0)?)?;
         Some(RecordId::new(source, number_before(key, 8)? as i64, digest))
+    };
+    parse().ok_or_else(|| damaged("a key is cut short"))
+}
+
+/// The partition with which a key starts.
+pub(super) fn partition_in(key: &[u8]) -> Result<TopicPartition, Error> {
+    let parse = || {
+        let (topic, rest) = key.get(1..)?.split_at(key[1..].iter().position(|&byte| byte == 0)?);
+        Some(TopicPartition::new(str::from_utf8(topic).ok()?, i32::from_be_bytes(*rest[1..].first_chunk()?)))
     };
     parse().ok_or_else(|| damaged("a key is cut short"))
 }

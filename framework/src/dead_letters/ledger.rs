@@ -61,7 +61,7 @@ impl<'a> Edit<'a> {
 impl Ledger {
     pub(super) fn open(tables: Arc<dyn Tables>) -> Result<Self, Error> {
         let mut ledger = Self {
-            entries: Entries { tables, discards: Arc::default() },
+            entries: Entries::new(tables),
             tally: Arc::default(),
             next_due: BTreeMap::new(),
             lane_changes: Vec::new(),

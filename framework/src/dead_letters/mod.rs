@@ -12,6 +12,7 @@ mod entries;
 mod format;
 pub(crate) mod keeper;
 mod keys;
+mod last_commit;
 mod ledger;
 mod notices;
 pub(crate) mod repair;
@@ -20,7 +21,10 @@ pub(crate) mod tables;
 mod tally;
 
 pub(crate) use self::directory::{Directory, Owner};
+#[cfg(test)]
+pub(crate) use self::entries::Entries;
 pub(crate) use self::format::Stage;
+pub(crate) use self::last_commit::LastCommit;
 #[cfg(test)]
 pub(crate) use self::ledger::Edit;
 pub(crate) use self::notices::Channel;

@@ -1,5 +1,6 @@
 //! An open store: the keeper on a thread of its own.
 
+use std::collections::BTreeSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,16 +10,18 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{oneshot, watch};
 
-use super::copy::CopyClient;
+use super::copy::{Courier, News, OpenCopy};
 use super::directory::Directory;
 use super::entries::Entries;
-use super::keeper::{Event, Keeper, Now, Output, Reach, Reply, Request, Rules, Visit};
+use super::keeper::{Event, Keeper, Now, Output, Reach, Reply, Request, Rules, Tenure, Visit};
 use super::notices::{Channel, Exhausted};
 use super::tally::Tally;
-use crate::{Error, ErrorKind};
+use crate::engine::LogId;
+use crate::{Error, ErrorKind, TopicPartition};
 
 /// Due times are on the calendar, which can jump, so the writer never sleeps on one for longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const RESTORE_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Clones share the store. Its directory stays locked until it is closed and the last clone is dropped.
 #[derive(Clone, Debug)]
@@ -44,10 +47,18 @@ struct Closer(Inbox);
 #[derive(Debug)]
 enum Input {
     Request(Request),
-    Fail(Error),
+    Copy(News),
     /// Answered between rounds, even while one waits for Kafka.
     Look(oneshot::Sender<Reach>),
     Close(oneshot::Sender<()>),
+}
+
+/// Where the changes of a visit must be for it to count as done.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Durability {
+    /// For work that touches no entry. It is no worse off if a partition goes to another worker meanwhile.
+    Disk,
+    DiskAndCopy,
 }
 
 impl Store {
@@ -55,7 +66,7 @@ impl Store {
     pub(crate) fn open(
         directory: Directory,
         rules: Rules,
-        copy: Option<CopyClient>,
+        copy: Option<OpenCopy>,
         events: impl Fn(Event) + Send + 'static,
     ) -> Result<Self, Error> {
         let path = Arc::new(directory.path().to_owned());
@@ -90,12 +101,25 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Keeper, Now) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.await_answer(self.inbox.0.visit(work)).await?
+        self.await_answer(self.inbox.0.visit(Durability::DiskAndCopy, work)).await?
     }
 
     /// Which entries the worker answers for.
     pub(super) async fn reach(&self) -> Result<Reach, Error> {
         if self.is_copied { self.ask_writer().await } else { Ok(Reach::default()) }
+    }
+
+    /// Takes over partitions that no longer exist, and returns once their entries have come from the copy.
+    pub(crate) async fn adopt_orphans(&self, orphans: BTreeSet<TopicPartition>) -> Result<(), Error> {
+        for partition in orphans {
+            // No record of it will be read again, as if the commit had passed them all.
+            let (tenure, start) = (Tenure { partition, number: 0 }, Some(i64::MAX));
+            self.send(Request::Assign { tenure, start, log: LogId::default() });
+        }
+        while !self.ask_writer().await?.restoring.is_empty() {
+            tokio::time::sleep(RESTORE_LOOK_INTERVAL).await;
+        }
+        Ok(())
     }
 
     /// Returns once the writer has come round, whatever Kafka does.
@@ -107,7 +131,8 @@ impl Store {
 
     /// The first notices that wait on a channel.
     pub(crate) async fn notices(&self, channel: Channel, limit: usize) -> Result<Vec<Exhausted>, Error> {
-        self.visit(move |keeper, _| channel.pending(&keeper.ledger.entries, limit)).await
+        let read = move |keeper: &mut Keeper, _| channel.pending(&keeper.ledger.entries, limit);
+        self.await_answer(self.inbox.0.visit(Durability::Disk, read)).await?
     }
 
     pub(crate) async fn note_delivered(
@@ -115,8 +140,11 @@ impl Store {
         channel: Channel,
         notices: Vec<Exhausted>,
     ) -> Result<(), Error> {
-        self.visit(move |keeper, _| keeper.ledger.write(channel.delivered(&keeper.ledger.entries, &notices)?))
-            .await
+        let delete = move |keeper: &mut Keeper, _| {
+            let rows = channel.delivered(&keeper.ledger.entries, &notices)?;
+            keeper.ledger.write(rows)
+        };
+        self.await_answer(self.inbox.0.visit(Durability::Disk, delete)).await?
     }
 
     /// Writes what is queued, and closes the store.
@@ -160,7 +188,7 @@ impl Store {
                 match input {
                     Input::Request(request) => keeper.handle(request),
                     Input::Look(answer) => drop(answer.send(keeper.reach())),
-                    Input::Fail(_) | Input::Close(_) => {}
+                    Input::Copy(_) | Input::Close(_) => {}
                 }
             }
         };
@@ -196,18 +224,25 @@ impl Inbox {
         let _ = self.0.send(Input::Request(request));
     }
 
-    pub(super) fn fail(&self, error: Error) {
-        let _ = self.0.send(Input::Fail(error));
+    pub(super) fn tell(&self, news: News) {
+        let _ = self.0.send(Input::Copy(news));
     }
 
     pub(super) fn visit<T: Send + 'static>(
         &self,
+        durability: Durability,
         work: impl FnOnce(&mut Keeper, Now) -> Result<T, Error> + Send + 'static,
     ) -> oneshot::Receiver<Result<T, Error>> {
         let (answer, receiver) = oneshot::channel();
         self.send(Request::Visit(Visit(Box::new(move |keeper, now| {
             let value = work(keeper, now)?;
-            Ok(Reply(Box::new(move |durable| drop(answer.send(durable.map(|()| value))))))
+            Ok(Reply(Box::new(move |copied| {
+                let result = match durability {
+                    Durability::Disk => Ok(value),
+                    Durability::DiskAndCopy => copied.map(|()| value),
+                };
+                let _ = answer.send(result);
+            })))
         }))));
         receiver
     }
@@ -217,10 +252,10 @@ impl Inbox {
 fn write(
     mut keeper: Keeper,
     inputs: &Receiver<Input>,
-    copy: Option<(CopyClient, Inbox)>,
+    copy: Option<(OpenCopy, Inbox)>,
     events: &impl Fn(Event),
 ) -> Result<Vec<oneshot::Sender<()>>, Error> {
-    let mut copy = copy.map(|(client, inbox)| client.start(inbox)).transpose()?;
+    let mut copy = copy.map(|(copy, inbox)| Courier::start(copy, inbox)).transpose()?;
     let mut closers = Vec::new();
     loop {
         keeper.poll(Now::read())?;
@@ -230,7 +265,8 @@ fn write(
                 (Output::Reply(Reply(reply), durable), _) => reply(durable),
                 (Output::Produce(records), Some(copy)) => copy.produce(records),
                 (Output::Read(tenure, from), Some(copy)) => copy.read(tenure, from),
-                (Output::Produce(_) | Output::Read(..), None) => {
+                (Output::Check(partitions), Some(copy)) => copy.check(partitions),
+                (Output::Produce(_) | Output::Read(..) | Output::Check(_), None) => {
                     unreachable!("only a store with a copy uses it")
                 }
             }
@@ -245,7 +281,12 @@ fn write(
         for input in first.into_iter().chain(inputs.try_iter()) {
             match input {
                 Input::Request(request) => keeper.handle(request),
-                Input::Fail(error) => return Err(error),
+                Input::Copy(news) => {
+                    let courier = copy.as_mut().expect("only a courier brings news");
+                    if let Some(request) = courier.hear(news)? {
+                        keeper.handle(request);
+                    }
+                }
                 Input::Look(answer) => drop(answer.send(keeper.reach())),
                 Input::Close(closer) => closers.push(closer),
             }

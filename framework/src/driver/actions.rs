@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::Driver;
+use crate::dead_letters::LastCommit;
 use crate::dead_letters::keeper::{Event, Request};
 use crate::engine::{Action, Commit, CommitOutcome, LaneKey, Notice, PartitionId, Phase};
 use crate::{Record, TopicPartition};
@@ -13,6 +14,10 @@ impl Driver {
             match action {
                 Action::Commit(commits) => self.commit(now, &commits),
                 Action::Confirmed(sent) => self.store.send(Request::Confirmed(sent)),
+                Action::Remember(id, log, commit) => {
+                    let last = LastCommit::new(&self.config.group, log, commit);
+                    self.store.send(Request::Remember(self.sources[id].name.clone(), last));
+                }
                 Action::Write { ticket, record, lane, change } => {
                     let lane = self.sources.stored_lane(&record, lane);
                     self.store.send(Request::Write { ticket, record, lane, change });
@@ -58,6 +63,7 @@ impl Driver {
                 }
             }
             Event::WantsCommit => self.engine.commit_soon(),
+            Event::CopyRewritten => tracing::info!("the topic copy is whole again"),
             Event::Exhausted(count) => self.reporter.note_exhausted(count),
             Event::Full(stopped_at) => self.reporter.note_full(stopped_at, self.store.path()),
             Event::Failed(error) => {

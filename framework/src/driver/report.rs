@@ -147,9 +147,13 @@ impl Reporter {
             Notice::CommitAbandoned(partition) => {
                 tracing::warn!(partition = %sources[partition].name, "the last commit was not accepted in time; some records will repeat");
             }
-            Notice::MetadataRefused => tracing::warn!(
-                "the broker refuses the completion map, so a restart may repeat more records; raise its \
-                 offset.metadata.max.bytes to 4096"
+            Notice::MetadataRefused { limit } => tracing::warn!(
+                limit,
+                "the broker refuses a completion map this long, so it is cut to the limit, and a restart may repeat \
+                 more records; raise the broker's offset.metadata.max.bytes to 4096"
+            ),
+            Notice::CommitsThrottled => tracing::warn!(
+                "the broker throttles commits, so they are sent less often; raise commit.every to stay below its limit"
             ),
         }
     }

@@ -2,11 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::offsets::CompletionMap;
-use super::{Action, CommitOutcome, Engine, Notice, PartitionId, Phase};
+use super::commit_limits::CommitLimits;
+use super::{Action, Commit, CommitOutcome, Engine, Notice, PartitionId, Phase};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(25);
 const MAX_RETRY_DELAY: Duration = Duration::from_millis(800);
+/// Kafka can let the commit of an idle partition expire, after a minute at the least. So every partition is
+/// committed again this often, and the store notes where it stands.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(20);
+/// Commits that have been unanswered or throttled for this long count as failing.
+const OVERDUE_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Commits {
@@ -14,22 +19,28 @@ pub(super) struct Commits {
     last_sent: Instant,
     /// When the last accepted commit was sent.
     last_confirmed: Option<Instant>,
+    /// When the first commit was sent that no accepted one has followed.
+    unaccepted_since: Option<Instant>,
+    overdue: bool,
     /// Records finished since the last commit was sent.
     finished: u64,
-    /// Whether any partition is uncommitted.
+    /// Whether any partition is uncommitted or stale.
     pending: bool,
     /// Whether somebody waits for the next commit.
     urgent: bool,
     /// After a failure: when to try again, and how long that was put off.
     retry: Option<(Instant, Duration)>,
-    metadata_limit: usize,
+    next_refresh: Instant,
+    limits: CommitLimits,
 }
 
 #[derive(Debug)]
 struct Sent {
     partition: PartitionId,
     epoch: u32,
-    offset: i64,
+    commit: Commit,
+    /// False if it only repeats what the group has.
+    is_progress: bool,
 }
 
 impl Commits {
@@ -38,20 +49,23 @@ impl Commits {
             in_flight: None,
             last_sent: now,
             last_confirmed: None,
+            unaccepted_since: None,
+            overdue: false,
             finished: 0,
             pending: false,
             urgent: false,
             retry: None,
-            metadata_limit: CompletionMap::MAX_LEN,
+            next_refresh: now + REFRESH_INTERVAL,
+            limits: CommitLimits::default(),
         }
     }
 
-    pub(super) fn awaits_answer_for(&self, id: PartitionId) -> bool {
-        self.in_flight.iter().flatten().any(|sent| sent.partition == id)
+    pub(super) fn is_failing(&self) -> bool {
+        self.retry.is_some() || self.overdue
     }
 
-    pub(super) fn is_failing(&self) -> bool {
-        self.retry.is_some()
+    fn in_flight_for(&self, id: PartitionId) -> Option<&Sent> {
+        self.in_flight.iter().flatten().find(|sent| sent.partition == id)
     }
 }
 
@@ -66,40 +80,51 @@ impl<R: Clone> Engine<R> {
         now: Instant,
         outcome_of: impl Fn(PartitionId) -> CommitOutcome,
     ) {
-        let (mut accepted, mut failed, mut metadata_refused) = (false, false, false);
-        for Sent { partition: id, epoch, offset } in
-            self.commits.in_flight.take().expect("a commit is in flight")
-        {
-            let outcome = outcome_of(id);
-            accepted |= outcome == CommitOutcome::Accepted;
-            failed |= outcome != CommitOutcome::Accepted;
-            metadata_refused |= outcome == CommitOutcome::MetadataRefused;
-            let partition = &mut self.partitions[id];
-            match outcome {
-                _ if epoch != partition.epoch || !partition.is_assigned() => {}
-                CommitOutcome::Accepted => partition.confirmed = Some(offset),
-                CommitOutcome::MetadataRefused | CommitOutcome::Failed => self.note_progress(id),
-            }
+        let sent = self.commits.in_flight.take().expect("a commit is in flight");
+        let outcomes: Vec<_> = sent.iter().map(|sent| outcome_of(sent.partition)).collect();
+        // librdkafka gives one partition's refusal to all, so the longest metadata takes the blame.
+        let longest = sent.iter().map(|sent| sent.commit.metadata.len()).max().unwrap_or(0);
+        for (sent, &outcome) in sent.into_iter().zip(&outcomes) {
+            self.take_outcome(sent, outcome);
         }
-        if accepted && self.settings.lease.is_some() {
+        if outcomes.contains(&CommitOutcome::Accepted) && self.settings.lease.is_some() {
             self.commits.last_confirmed = Some(self.commits.last_sent);
             self.actions.push_back(Action::Confirmed(self.commits.last_sent));
         }
-        if metadata_refused {
-            // First give up the marks but keep the name of the log, and then that too.
-            let had_marks = self.commits.metadata_limit > CompletionMap::MIN_LEN;
-            self.commits.metadata_limit = if had_marks { CompletionMap::MIN_LEN } else { 0 };
-            self.notice(Notice::MetadataRefused);
+        if outcomes.iter().all(|&outcome| outcome == CommitOutcome::Accepted) {
+            self.commits.limits.note_accepted();
+            self.commits.unaccepted_since = None;
+            self.commits.retry = None;
+            self.counts.commits += 1;
+            return;
         }
-        let delay =
-            self.commits.retry.map_or(FIRST_RETRY_DELAY, |(_, delay)| (delay * 2).min(MAX_RETRY_DELAY));
-        self.commits.retry = failed.then_some((now + delay, delay));
-        *(if failed { &mut self.counts.commits_failed } else { &mut self.counts.commits }) += 1;
+        self.counts.commits_failed += 1;
+        if outcomes.contains(&CommitOutcome::MetadataRefused) && longest > 0 {
+            self.commits.limits.note_too_long(now, longest);
+            self.notice(Notice::MetadataRefused { limit: self.commits.limits.metadata(now) });
+            self.commit_soon();
+        } else if outcomes.contains(&CommitOutcome::Throttled) {
+            if self.commits.limits.gap().is_zero() {
+                self.notice(Notice::CommitsThrottled);
+            }
+            self.commits.limits.note_throttled();
+            self.commit_soon();
+        } else {
+            let delay =
+                self.commits.retry.map_or(FIRST_RETRY_DELAY, |(_, delay)| (delay * 2).min(MAX_RETRY_DELAY));
+            self.commits.retry = Some((now + delay, delay));
+        }
     }
 
     /// Commits as soon as possible. With a lease, that also confirms the worker's membership.
     pub(crate) fn commit_soon(&mut self) {
         self.commits.urgent = true;
+    }
+
+    /// Commits a partition again, though it has made no progress.
+    pub(crate) fn refresh_commit(&mut self, id: PartitionId) {
+        self.partitions[id].stale = true;
+        self.commits.pending = true;
     }
 
     pub(super) fn note_finished(&mut self, id: PartitionId) {
@@ -112,19 +137,70 @@ impl<R: Clone> Engine<R> {
         self.commits.pending = true;
     }
 
+    /// Whether records would repeat if the partition were given up now.
+    pub(super) fn has_unconfirmed_progress(&self, id: PartitionId) -> bool {
+        self.partitions[id].uncommitted || self.commits.in_flight_for(id).is_some_and(|sent| sent.is_progress)
+    }
+
+    pub(super) fn is_committed(&self, id: PartitionId) -> bool {
+        !self.partitions[id].needs_commit() && self.commits.in_flight_for(id).is_none()
+    }
+
+    /// Has the store note the partition's last accepted commit, unless it has that one.
+    pub(super) fn remember_commit(&mut self, id: PartitionId) {
+        let partition = &mut self.partitions[id];
+        if let Some(commit) = &partition.accepted
+            && partition.accepted != partition.remembered
+        {
+            partition.remembered = Some(commit.clone());
+            self.actions.push_back(Action::Remember(id, partition.tracker.log(), commit.clone()));
+        }
+    }
+
     pub(super) fn has_lease(&self, now: Instant) -> bool {
         self.settings
             .lease
             .is_none_or(|lease| self.commits.last_confirmed.is_some_and(|sent| now < sent + lease))
     }
 
+    /// When [`poll_commits`](Self::poll_commits) has something to do next.
     pub(super) fn commit_deadline(&self) -> Option<Instant> {
+        let refresh = (self.assigned > 0).then_some(self.commits.next_refresh);
+        let waiting_since = self.commits.unaccepted_since.filter(|_| !self.commits.overdue);
+        let overdue = waiting_since.map(|since| since + OVERDUE_AFTER);
+        [self.next_commit(), refresh, overdue].into_iter().flatten().min()
+    }
+
+    pub(super) fn poll_commits(&mut self, now: Instant) {
+        if now >= self.commits.next_refresh {
+            self.commits.next_refresh = now + REFRESH_INTERVAL;
+            self.refresh_commits();
+        }
+        if self.next_commit().is_some_and(|due| due <= now) {
+            self.send_commit(now);
+        }
+        self.commits.overdue =
+            self.commits.unaccepted_since.is_some_and(|since| now >= since + OVERDUE_AFTER);
+    }
+
+    fn refresh_commits(&mut self) {
+        for id in self.partitions.ids() {
+            if matches!(self.partitions[id].phase, Phase::Restoring | Phase::Active) {
+                self.refresh_commit(id);
+                self.remember_commit(id);
+                // Otherwise a long `commit.interval` would put it off.
+                self.commits.urgent |= !self.partitions[id].uncommitted;
+            }
+        }
+    }
+
+    fn next_commit(&self) -> Option<Instant> {
         let Commits { in_flight: None, last_sent, finished, pending, urgent, retry, .. } = self.commits
         else {
             return None;
         };
         let renewal = self.settings.lease.filter(|_| self.assigned > 0).map(|lease| last_sent + lease / 4);
-        if !pending && renewal.is_none() {
+        let wanted = if !pending && renewal.is_none() {
             None
         } else if let Some((at, _)) = retry {
             Some(at)
@@ -132,32 +208,62 @@ impl<R: Clone> Engine<R> {
             Some(last_sent)
         } else {
             pending.then_some(last_sent + self.settings.commit_interval).into_iter().chain(renewal).min()
+        };
+        wanted.map(|at| at.max(last_sent + self.commits.limits.gap()))
+    }
+
+    fn send_commit(&mut self, now: Instant) {
+        let metadata_limit = self.commits.limits.metadata(now);
+        let mut sent = Vec::new();
+        let has_news =
+            self.partitions.iter().any(|(_, partition)| partition.is_assigned() && partition.needs_commit());
+        let mut must_renew = self.settings.lease.is_some() && !has_news;
+        for (id, partition) in self.partitions.iter_mut().filter(|(_, partition)| partition.is_assigned()) {
+            let renews = must_renew && !matches!(partition.phase, Phase::Closing { .. });
+            if (partition.needs_commit() || renews)
+                && let Some(commit) = partition.tracker.commit(self.settings.cluster, metadata_limit)
+            {
+                must_renew = false;
+                sent.push(Sent {
+                    partition: id,
+                    epoch: partition.epoch,
+                    commit,
+                    is_progress: partition.uncommitted,
+                });
+            }
+            partition.uncommitted = false;
+            partition.stale = false;
+        }
+        self.commits.last_sent = now;
+        self.commits.finished = 0;
+        self.commits.pending = false;
+        self.commits.urgent = false;
+        if sent.is_empty() {
+            self.commits.retry = None;
+            self.commits.unaccepted_since = None;
+        } else {
+            let commits = sent.iter().map(|sent| (sent.partition, sent.commit.clone())).collect();
+            self.actions.push_back(Action::Commit(commits));
+            self.commits.in_flight = Some(sent);
+            self.commits.unaccepted_since.get_or_insert(now);
         }
     }
 
-    pub(super) fn commit_if_due(&mut self, now: Instant) {
-        if self.commit_deadline().is_none_or(|due| now < due) {
-            return;
-        }
-        let (mut sent, mut commits) = (Vec::new(), Vec::new());
-        let mut must_renew = self.settings.lease.is_some() && !self.commits.pending;
-        for (id, partition) in self.partitions.iter_mut().filter(|(_, partition)| partition.is_assigned()) {
-            let renews = must_renew && !matches!(partition.phase, Phase::Closing { .. });
-            if (std::mem::take(&mut partition.uncommitted) || renews)
-                && let Some(commit) = partition.tracker.commit(self.commits.metadata_limit)
-            {
-                must_renew = false;
-                sent.push(Sent { partition: id, epoch: partition.epoch, offset: commit.offset });
-                commits.push((id, commit));
+    fn take_outcome(&mut self, sent: Sent, outcome: CommitOutcome) {
+        let id = sent.partition;
+        let partition = &mut self.partitions[id];
+        if sent.epoch != partition.epoch || !partition.is_assigned() {
+            // The next commit then finds nothing to send, which ends the alarm about this one.
+            self.commits.pending = true;
+        } else if outcome == CommitOutcome::Accepted {
+            partition.accepted = Some(sent.commit);
+            if partition.remembered.is_none() {
+                self.remember_commit(id);
             }
-        }
-        (self.commits.last_sent, self.commits.finished) = (now, 0);
-        (self.commits.pending, self.commits.urgent) = (false, false);
-        if commits.is_empty() {
-            self.commits.retry = None;
+        } else if sent.is_progress {
+            self.note_progress(id);
         } else {
-            self.commits.in_flight = Some(sent);
-            self.actions.push_back(Action::Commit(commits));
+            self.refresh_commit(id);
         }
     }
 }

@@ -9,6 +9,8 @@ use super::{Action, Commit, Engine, LogId, Notice, PartitionId, Phase, ReplayAcc
 
 /// How long a drained partition waits for its last commit.
 const LAST_COMMIT_TIMEOUT: Duration = Duration::from_millis(2500);
+/// How long it waits if that commit only refreshes the one before.
+const LAST_REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl<R: Clone> Engine<R> {
     /// Takes a partition over at the group's commit. Returns the offset to read from; without one, the
@@ -24,14 +26,17 @@ impl<R: Clone> Engine<R> {
         partition.phase = Phase::Restoring;
         partition.epoch += 1;
         partition.tracker = Tracker::resume(commit, log);
-        partition.confirmed = partition.tracker.next();
+        let start = partition.tracker.next();
+        partition.accepted = commit.filter(|_| start.is_some()).cloned();
+        partition.remembered = None;
         partition.pace = Pace::default();
-        if partition.confirmed.is_none() && self.settings.lease.is_some() {
+        if start.is_none() && self.settings.lease.is_some() {
             // A lease takes a commit, and there is nothing else to commit before the restore is over.
             partition.tracker.see_end(0);
         }
         self.assigned += 1;
-        partition.confirmed
+        self.remember_commit(id);
+        start
     }
 
     /// The partition's dead letters are in place, so its records can be read.
@@ -76,6 +81,12 @@ impl<R: Clone> Engine<R> {
             let all: Vec<_> = self.partitions.ids().collect();
             self.actions.extend(all.iter().copied().map(Action::Interrupt));
             self.handle_revoked(now, &all);
+            // The time for which Kafka keeps the commits should begin now, and not at the last progress.
+            for id in all {
+                if matches!(self.partitions[id].phase, Phase::Draining { .. }) {
+                    self.refresh_commit(id);
+                }
+            }
         }
     }
 
@@ -141,29 +152,42 @@ impl<R: Clone> Engine<R> {
     }
 
     fn check_drain(&mut self, now: Instant, id: PartitionId) {
-        let partition = &mut self.partitions[id];
+        let partition = &self.partitions[id];
         if let Phase::Draining { deadline } = partition.phase
             && (partition.jobs_out + partition.writes == 0 || now >= deadline)
         {
-            // A commit waits behind a rebalance, so a stop may also spend on it what is left of the drain.
-            let from = self.stop_deadline.map_or(now, |deadline| deadline.max(now));
-            partition.phase = Phase::Closing { deadline: from + LAST_COMMIT_TIMEOUT };
+            self.partitions[id].phase = Phase::Closing { deadline: self.last_commit_deadline(now, id) };
             self.actions.push_back(Action::Abort(id));
         }
-        let Phase::Closing { deadline } = partition.phase else { return };
-        if !partition.uncommitted && !self.commits.awaits_answer_for(id) {
+        let Phase::Closing { deadline } = self.partitions[id].phase else { return };
+        if self.is_committed(id) {
             self.release(id);
         } else if now >= deadline {
-            self.notice(Notice::CommitAbandoned(id));
+            if self.has_unconfirmed_progress(id) {
+                self.notice(Notice::CommitAbandoned(id));
+            }
             self.release(id);
-        } else if partition.uncommitted {
+        } else if self.partitions[id].needs_commit() {
             self.commit_soon();
         }
     }
 
+    fn last_commit_deadline(&self, now: Instant, id: PartitionId) -> Instant {
+        let partition = &self.partitions[id];
+        if partition.jobs_out + partition.writes == 0 && !self.has_unconfirmed_progress(id) {
+            return now + LAST_REFRESH_TIMEOUT;
+        }
+        // A commit waits behind a rebalance, so a stop may also spend on it what is left of the drain.
+        self.stop_deadline.map_or(now, |deadline| deadline.max(now)) + LAST_COMMIT_TIMEOUT
+    }
+
     fn release(&mut self, id: PartitionId) {
+        self.remember_commit(id);
         let partition = &mut self.partitions[id];
-        (partition.phase, partition.uncommitted, partition.catch_up) = (Phase::Gone, false, None);
+        partition.phase = Phase::Gone;
+        partition.uncommitted = false;
+        partition.stale = false;
+        partition.catch_up = None;
         self.assigned -= 1;
         self.actions.push_back(Action::Released(id));
         self.update_replay_access(id);

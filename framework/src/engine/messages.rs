@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::offsets::Commit;
+use super::offsets::{ClusterId, Commit, LogId};
 use crate::config::{Config, Ordering, Schedule};
 
 const MAX_LEASE: Duration = Duration::from_secs(5);
@@ -27,6 +27,8 @@ pub(crate) struct Settings {
     pub(crate) strict: bool,
     /// With the topic copy: for how long an accepted commit vouches that the worker still owns its partitions.
     pub(crate) lease: Option<Duration>,
+    /// Known once the worker has connected.
+    pub(crate) cluster: Option<ClusterId>,
     pub(crate) seed: u64,
 }
 
@@ -48,6 +50,7 @@ impl Settings {
             breaker: config.breaker.enabled,
             strict: config.ordering == Ordering::StrictKey,
             lease: config.dead_letters.topic.is_some().then_some(lease),
+            cluster: None,
             seed: fastrand::u64(..),
         }
     }
@@ -177,6 +180,8 @@ pub(crate) enum Next {
 pub(crate) enum CommitOutcome {
     Accepted,
     MetadataRefused,
+    /// The broker wants fewer commits.
+    Throttled,
     Failed,
 }
 
@@ -186,6 +191,8 @@ pub(crate) enum Action<R> {
     Commit(Vec<(PartitionId, Commit)>),
     /// The group accepted a commit sent at this time, so the worker was a member then.
     Confirmed(Instant),
+    /// Have the store keep this commit of the group's, in case Kafka loses it.
+    Remember(PartitionId, LogId, Commit),
     /// Make this change durable, and then bring the ticket to `handle_written`.
     Write {
         ticket: Ticket,
@@ -259,5 +266,9 @@ pub(crate) enum Notice<R> {
     },
     /// The partition was given up before its last commit was accepted.
     CommitAbandoned(PartitionId),
-    MetadataRefused,
+    /// From now on a commit's metadata has at most this many characters.
+    MetadataRefused {
+        limit: usize,
+    },
+    CommitsThrottled,
 }

@@ -7,6 +7,7 @@
 //! between them, a stage of a record's life to a file: [`intake`], [`dispatch`], [`outcomes`], [`commits`], and
 //! [`membership`] around them all.
 
+mod commit_limits;
 mod commits;
 mod convoy;
 mod dispatch;
@@ -34,7 +35,7 @@ use self::commits::Commits;
 use self::gate::Gate;
 use self::lanes::Lanes;
 pub(crate) use self::messages::*;
-pub(crate) use self::offsets::{Commit, LogId};
+pub(crate) use self::offsets::{ClusterId, Commit, LogId};
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::offsets::{CompletionMap, Tracker};
 use self::outcomes::PendingWrite;
@@ -107,7 +108,7 @@ impl<R: Clone> Engine<R> {
         }
         self.check_watched(now);
         self.check_isolation(now);
-        self.commit_if_due(now);
+        self.poll_commits(now);
         self.dispatch(now);
         self.tell_changes();
     }
@@ -148,9 +149,13 @@ impl<R: Clone> Engine<R> {
             self.actions.push_back(Action::ReplayLimit(replay_limit));
         }
         let outage = self.gate.breaker.is_announced();
-        if std::mem::replace(&mut self.told.outage, outage) != outage {
-            let partitions = self.gate.breaker.tripped();
-            self.notice(if outage { Notice::Outage { partitions } } else { Notice::OutageOver });
+        if outage != self.told.outage {
+            self.told.outage = outage;
+            if outage {
+                self.notice(Notice::Outage { partitions: self.gate.breaker.tripped() });
+            } else if self.gate.breaker.was_closed_by_success() {
+                self.notice(Notice::OutageOver);
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::gate::Pace;
 use super::messages::{LaneId, PartitionId, ReplayAccess};
-use super::offsets::{LogId, Tracker};
+use super::offsets::{Commit, LogId, Tracker};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -33,8 +33,12 @@ pub(super) struct Partition {
     pub(super) tracker: Tracker,
     /// Whether the tracker has changed since a commit was last sent.
     pub(super) uncommitted: bool,
-    /// The offset that the broker last accepted.
-    pub(super) confirmed: Option<i64>,
+    /// Whether it is to be committed even so, to keep its commit from expiring.
+    pub(super) stale: bool,
+    /// The commit that the group has.
+    pub(super) accepted: Option<Commit>,
+    /// The commit that the store was last given in this assignment.
+    pub(super) remembered: Option<Commit>,
     /// Lanes in line for a job.
     pub(super) line: VecDeque<LaneId>,
     /// Whether it is among the engine's turns.
@@ -58,6 +62,10 @@ impl Partition {
         self.phase != Phase::Gone
     }
 
+    pub(super) fn needs_commit(&self) -> bool {
+        self.uncommitted || self.stale
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
         match self.phase {
             Phase::Draining { deadline } | Phase::Closing { deadline } => Some(deadline),
@@ -73,7 +81,9 @@ impl Default for Partition {
             epoch: 0,
             tracker: Tracker::resume(None, LogId::default()),
             uncommitted: false,
-            confirmed: None,
+            stale: false,
+            accepted: None,
+            remembered: None,
             line: VecDeque::new(),
             has_turn: false,
             pace: Pace::default(),

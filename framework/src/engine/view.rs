@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::lanes::Queue;
 use super::task::{Origin, Task};
-use super::{Counts, Engine, LogId, PartitionId, Phase};
+use super::{Commit, Counts, Engine, LogId, PartitionId, Phase};
 
 #[derive(Debug)]
 pub(crate) struct View {
@@ -76,7 +76,7 @@ impl<R: Clone> Engine<R> {
             id,
             phase: partition.phase,
             tripped: self.gate.breaker.is_tripped(id),
-            committed: partition.confirmed,
+            committed: partition.accepted.as_ref().map(|commit| commit.offset),
             oldest: oldest.get(&id).map(|&(offset, task)| Oldest {
                 offset,
                 arrived: task.arrived,
@@ -98,6 +98,10 @@ impl<R: Clone> Engine<R> {
     /// The first offset of an assigned partition that has not been read.
     pub(crate) fn next_offset(&self, id: PartitionId) -> Option<i64> {
         self.partitions[id].tracker.next()
+    }
+
+    pub(crate) fn is_from_elsewhere(&self, commit: &Commit) -> bool {
+        commit.is_from_elsewhere(self.settings.cluster)
     }
 
     pub(crate) fn log(&self, id: PartitionId) -> LogId {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::dead_letters::copy::CopyRecord;
+use crate::RecordId;
+use crate::dead_letters::copy::{CopyId, CopyRecord};
 
 #[derive(Debug, Default)]
 pub(crate) struct CopyLog {
@@ -10,9 +11,25 @@ pub(crate) struct CopyLog {
     pub(crate) end: i64,
     /// The highest epoch that any fence has had.
     pub(crate) fence: u64,
+    deletions: u32,
 }
 
 impl CopyLog {
+    pub(crate) fn id(&self) -> CopyId {
+        CopyId { topic: self.deletions.to_string(), deleted_records: 0 }
+    }
+
+    /// Puts an empty topic in its place.
+    pub(crate) fn delete(&mut self) {
+        *self = Self { deletions: self.deletions + 1, ..Self::default() };
+    }
+
+    /// Whether it has ever been given this entry, unless compaction has removed that since.
+    pub(super) fn has_seen(&self, id: &RecordId) -> bool {
+        let prefix = format!("entry/{id}/");
+        self.records.values().any(|(key, value)| key.starts_with(&prefix) && value.is_some())
+    }
+
     pub(crate) fn append(&mut self, record: &CopyRecord) -> i64 {
         if let CopyRecord::Fence { epoch, .. } = record {
             self.fence = self.fence.max(*epoch);

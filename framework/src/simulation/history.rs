@@ -1,6 +1,6 @@
 //! What happened, as seen from outside the workers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// Records are numbered as they are produced, over all partitions.
@@ -14,7 +14,17 @@ pub(super) struct History {
     /// By serial.
     pub(super) records: Vec<Produced>,
     pub(super) facts: Vec<(Duration, Fact)>,
+    /// The partitions that had no one owner from the copy's deletion until the new copy was whole. Their entries
+    /// may be missed by a later owner, or come back from an earlier one.
+    pub(super) unsettled: BTreeSet<usize>,
     pub(super) rare: BTreeMap<Rare, u64>,
+}
+
+impl History {
+    /// Whether the copy's deletion has waived order and few repeats in the record's partition.
+    pub(super) fn is_unsettled(&self, record: Serial) -> bool {
+        self.unsettled.contains(&self.records[record].partition)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,13 +68,15 @@ pub(super) enum Fact {
         partition: usize,
         until: Serial,
     },
-    /// The log lost its end, and the completion map with it.
+    /// The log lost its end, and the completion map with it. Or the commit expired.
     Cut {
         partition: usize,
     },
     /// A process that had lost the partition ran the record, or wrote its entry so late that compaction could
     /// hide that. The record may take effect out of order.
     Strayed(Serial),
+    /// The copy was deleted, and no disk that could still be trusted to keep the record's entry had it.
+    Forfeited(Serial),
     Peak {
         gauge: Gauge,
         value: usize,
@@ -112,10 +124,13 @@ pub(super) enum Rare {
     Convoy,
     UnsyncedAtCrash,
     Discard,
+    CommitRemembered,
+    /// The new copy was filled with no promise waived.
+    CopyRewritten,
 }
 
 impl Rare {
-    pub(super) const ALL: [Self; 20] = [
+    pub(super) const ALL: [Self; 22] = [
         Self::LateWrite,
         Self::PartialWrite,
         Self::Compaction,
@@ -136,5 +151,7 @@ impl Rare {
         Self::Convoy,
         Self::UnsyncedAtCrash,
         Self::Discard,
+        Self::CommitRemembered,
+        Self::CopyRewritten,
     ];
 }

@@ -1,6 +1,6 @@
 //! All that the workers share: the clock, Kafka, the service that the handler calls, and the history.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Arguments;
 use std::ops::Range;
 use std::time::Instant;
@@ -13,7 +13,7 @@ use super::history::{Fact, History, Pid, Produced, Rare, Serial};
 use super::log::Log;
 use super::plan::{Plan, millis, pick};
 use crate::config::Ordering;
-use crate::dead_letters::copy::CopyRecord;
+use crate::dead_letters::copy::{CopyId, CopyRecord};
 use crate::dead_letters::keeper::{Now, Request};
 use crate::engine::{Commit, CommitOutcome, LogId, Next, PartitionId};
 use crate::record::Position;
@@ -31,6 +31,8 @@ pub(super) struct Outside {
     pub(super) logs: Vec<Log>,
     pub(super) group: Group,
     pub(super) copies: Vec<CopyLog>,
+    /// After the copy's deletion, the process that has yet to write each partition to the new one.
+    pub(super) rewriters: BTreeMap<usize, Pid>,
     /// Requests on their way to Kafka. They arrive even if their sender dies.
     pub(super) network: Vec<(Instant, Pid, Packet)>,
     /// By serial.
@@ -52,8 +54,12 @@ pub(super) enum Nature {
 
 #[derive(Debug)]
 pub(super) enum Packet {
-    Commit { generation: Option<u32>, commits: Vec<(PartitionId, Commit)> },
-    Append(Vec<CopyRecord>),
+    Commit {
+        generation: Option<u32>,
+        commits: Vec<(PartitionId, Commit)>,
+    },
+    /// It names the copy that it is meant for, and lands in the one that there is.
+    Append(CopyId, Vec<CopyRecord>),
 }
 
 impl Outside {
@@ -68,6 +74,7 @@ impl Outside {
             logs: (0..plan.partitions).map(|_| Log::new(LogId(1))).collect(),
             group: Group::new(plan.partitions, plan.eager),
             copies: (0..plan.partitions).map(|_| CopyLog::default()).collect(),
+            rewriters: BTreeMap::new(),
             network: Vec::new(),
             records: Vec::new(),
             history: History { strict: plan.settings.strict, ..History::default() },
@@ -166,6 +173,14 @@ impl Outside {
         }
     }
 
+    pub(super) fn expire_commits(&mut self) {
+        for partition in 0..self.plan.partitions {
+            self.group.commits[partition] = None;
+            self.note(Fact::Cut { partition });
+            self.note_unclean(partition);
+        }
+    }
+
     pub(super) fn compact(&mut self, drop_tombstones: bool) {
         for partition in 0..self.plan.partitions {
             let copy = &mut self.copies[partition];
@@ -194,7 +209,9 @@ impl Outside {
         for (PartitionId(partition), commit) in commits {
             if commit.metadata.len() > self.plan.metadata_limit {
                 outcomes[partition] = CommitOutcome::MetadataRefused;
-            } else if !self.is_unlucky() {
+            } else if self.is_unlucky() {
+                outcomes[partition] = pick(&mut self.rng, &[CommitOutcome::Failed, CommitOutcome::Throttled]);
+            } else {
                 let passed = self.logs[partition].passed_by(&commit);
                 if self.logs[partition].from(commit.offset).iter().any(|it| passed.contains(&it.serial)) {
                     self.reach(Rare::MarksCommitted);

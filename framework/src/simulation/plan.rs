@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::CopyLog;
 use crate::config::{Ordering, Schedule};
 use crate::dead_letters::keeper::{CopyRules, Rules};
-use crate::engine::{CompletionMap, Settings};
+use crate::engine::{ClusterId, CompletionMap, Settings};
 
 /// After this long without a sign of life, the group evicts a member.
 pub(super) const SESSION: Duration = Duration::from_secs(4);
@@ -63,6 +64,10 @@ pub(super) enum Fault {
     Elect,
     Truncate,
     Recreate,
+    /// The group's commits expire.
+    Expire,
+    /// Once in a run, at any moment.
+    DeleteCopy,
 }
 
 impl Plan {
@@ -100,6 +105,7 @@ impl Plan {
             breaker: rng.u8(..4) > 0,
             strict,
             lease: copied.then_some(LEASE),
+            cluster: ClusterId::of("simulated"),
             seed,
         };
         let rules = Rules {
@@ -118,7 +124,8 @@ impl Plan {
             // A commit without metadata does not say which life of the topic it is for.
             Fault::Recreate => metadata_limit > 0 && rng.u8(..6) == 0,
             Fault::AdoptCopy => !copied && rng.bool(),
-            Fault::Truncate => rng.u8(..6) == 0,
+            Fault::Truncate | Fault::Expire => rng.u8(..6) == 0,
+            Fault::DeleteCopy => copied && rng.u8(..3) == 0,
             _ => rng.u8(..5) < 2,
         });
         Self {
@@ -143,7 +150,7 @@ impl Plan {
 }
 
 impl Fault {
-    const ALL: [Self; 20] = [
+    const ALL: [Self; 22] = [
         Self::Crash,
         Self::PowerCut,
         Self::DeleteDirectory,
@@ -164,11 +171,13 @@ impl Fault {
         Self::Elect,
         Self::Truncate,
         Self::Recreate,
+        Self::Expire,
+        Self::DeleteCopy,
     ];
 }
 
 fn copy_rules() -> CopyRules {
-    CopyRules { identity: "copy".into(), lease: LEASE, max_message_bytes: u64::MAX }
+    CopyRules { id: CopyLog::default().id(), lease: LEASE, max_message_bytes: u64::MAX }
 }
 
 pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {

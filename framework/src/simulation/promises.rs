@@ -25,6 +25,7 @@ fn no_loss(history: &History) -> Verdict {
     for (at, fact) in &history.facts {
         match *fact {
             Fact::Ended { record, succeeded: true, .. } | Fact::Discarded(record) => done[record] = true,
+            Fact::Forfeited(record) => done[record] = true,
             Fact::Parked(record) => parked[record] = true,
             Fact::Committed { ref passed, .. } => {
                 for &record in passed {
@@ -56,7 +57,10 @@ fn lanes_run_in_turn(history: &History) -> Verdict {
                 if produced.lane.is_some_and(|lane| !running.insert((pid, lane))) {
                     return Err(format!("at {at:?} record {record} overlapped a call of its lane"));
                 }
-                if let Some(previous) = produced.previous.filter(|&it| !settled[it] && !produced.cut) {
+                if let Some(previous) = produced
+                    .previous
+                    .filter(|&it| !settled[it] && !produced.cut && !history.is_unsettled(record))
+                {
                     return Err(format!("at {at:?} record {record} overtook record {previous}"));
                 }
             }
@@ -82,6 +86,7 @@ fn lanes_end_on_their_newest_record(history: &History) -> Verdict {
             Fact::Ended { record, succeeded: true, .. } if !history.records[record].cut => {
                 lane(record).into_iter().for_each(|lane| effects.entry(lane).or_default().push(record));
             }
+            Fact::Started { record, .. } if history.is_unsettled(record) => excused.extend(lane(record)),
             Fact::Strayed(record) => excused.extend(lane(record)),
             Fact::Parked(record) if !history.strict => excused.extend(lane(record)),
             Fact::Discarded(record) => discarded.extend([record]),
@@ -119,7 +124,10 @@ fn few_repeats(history: &History) -> Verdict {
                 if !from_store && skipped.is_some_and(|skipped| skipped.contains(&record)) {
                     return Err(format!("at {at:?} the committed record {record} was read and run again"));
                 }
-                if succeeded[record] && excused.get(&partition) < Some(&record) {
+                if succeeded[record]
+                    && excused.get(&partition) < Some(&record)
+                    && !history.is_unsettled(record)
+                {
                     return Err(format!("at {at:?} record {record} repeated with no fault to blame"));
                 }
             }

@@ -1,5 +1,7 @@
 //! Runs a plan: faults first, then calm, until all is done or plainly never will be.
 
+mod deletion;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,6 +25,7 @@ pub(super) struct World {
     next_produce: Option<Instant>,
     /// The next fault or, in the calm, the operator's next look.
     next_meddling: Instant,
+    was_copy_deleted: bool,
 }
 
 struct Machine {
@@ -46,6 +49,7 @@ impl World {
             next_pid: 0,
             next_produce: Some(now),
             next_meddling: now + millis(200),
+            was_copy_deleted: false,
         }
     }
 
@@ -124,9 +128,11 @@ impl World {
                 let answer = outside.commit(pid, generation, commits);
                 sender.map(|worker| worker.commit_answers.send(at, answer))
             }
-            Packet::Append(records) => {
+            Packet::Append(copy, records) => {
                 let answer = outside.append(records);
-                sender.map(|worker| worker.store.answers.send(at, answer))
+                sender
+                    .filter(|worker| worker.store.copy == copy)
+                    .map(|worker| worker.store.answers.send(at, answer))
             }
         };
     }
@@ -145,7 +151,7 @@ impl World {
             return self.exit(index, exit);
         }
         let is_write =
-            |(_, pid, packet): &(_, _, _)| *pid == worker.pid && matches!(packet, Packet::Append(_));
+            |(_, pid, packet): &(_, _, _)| *pid == worker.pid && matches!(packet, Packet::Append(..));
         if machine.freezes_at_next_write && outside.network.iter().any(is_write) {
             machine.freezes_at_next_write = false;
             let length = SESSION + millis(outside.rng.u64(100..4000));
@@ -212,10 +218,13 @@ impl World {
             Fault::Elect => outside.elect(partition, 0),
             Fault::Truncate => outside.elect(partition, 1 + index * 3),
             Fault::Recreate => outside.recreate_topic(),
+            Fault::Expire => outside.expire_commits(),
+            Fault::DeleteCopy => self.delete_copy(),
             Fault::Crash => self.exit(index, Exit::Crashed),
             Fault::DeleteDirectory => {
                 self.exit(index, Exit::Crashed);
                 self.machines[index].disk = Arc::default();
+                self.note_forfeited();
             }
             Fault::AdoptCopy => self.adopt_copy(),
             Fault::Freeze => {
@@ -297,6 +306,7 @@ impl World {
                 Nature::Sound | Nature::Fails(..) => Some(Repair::Replay),
             });
         }
+        self.move_stranded_entries();
         let partitions = 0..self.outside.plan.partitions;
         let lagging = partitions.filter(|&partition| !self.is_caught_up(partition)).count();
         let entries = self.workers().map(Worker::entries).sum();

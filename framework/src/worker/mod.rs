@@ -1,5 +1,6 @@
 //! The worker: what a service builds and runs.
 
+mod group_start;
 mod handle;
 mod notifier;
 #[cfg(feature = "http")]

@@ -13,14 +13,13 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::handle::Life;
-use super::{Handle, Worker, notifier};
-use crate::admin::{Admin, Position, Reset, Topic};
-use crate::config::Start;
-use crate::dead_letters::copy::CopyClient;
+use super::{Handle, Worker, group_start, notifier};
+use crate::admin::Admin;
+use crate::dead_letters::copy::CopyTopic;
 use crate::dead_letters::keeper::Rules;
 use crate::dead_letters::{Directory, Owner, Store};
 use crate::driver::{Driver, Ended, Mailbox, Message, Parts, run_hook};
-use crate::engine::Settings;
+use crate::engine::{ClusterId, Settings};
 use crate::kafka::Consumer;
 use crate::ops::Service;
 use crate::pool::Pool;
@@ -57,6 +56,7 @@ pub(super) async fn run(
         () = &mut shutdown => return Ok(()),
         opened = open(&config, &settings, &mailbox) => opened?,
     };
+    let settings = Settings { cluster: ClusterId::of(admin.cluster_id()), ..settings };
     handle.life.send_replace(Life::Running(store.clone(), admin.clone()));
     let socket = crate::ops::socket::serve(handle.clone(), &store)?;
     let consumer = Consumer::open(&config, &mailbox.bell)?;
@@ -129,13 +129,12 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
     };
     let directory = blocking("pawl-open", move || Directory::claim(&path, &owner, adopt)).await?;
 
-    let copy = match &config.dead_letters.topic {
-        Some(name) => Some(CopyClient::connect(config, name, &admin, &topics).await?),
+    let copy_topic = config.dead_letters.topic.as_ref().zip(settings.lease);
+    let copy_topic = copy_topic.map(|(name, lease)| CopyTopic::new(name, config, &admin, &topics, lease));
+    let copy = match &copy_topic {
+        Some(topic) => Some(topic.open().await?),
         None => None,
     };
-    if config.start == Start::Latest {
-        commit_the_ends(&admin, &config.group, &topics).await?;
-    }
     let rules = Rules {
         strict: settings.strict,
         max_bytes: config.dead_letters.max_bytes,
@@ -144,13 +143,23 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
         suspects: config.commit.every.min(10_000) + 2 * config.concurrency as u64,
         webhook: config.notify.url.is_some(),
         consuming,
-        copy: copy.as_ref().zip(settings.lease).map(|(copy, lease)| copy.rules(lease)),
+        copy: copy.as_ref().map(|copy| copy.rules.clone()),
     };
     let mailbox = mailbox.clone();
     let store = blocking("pawl-open", move || {
         Store::open(directory, rules, copy, move |event| mailbox.send(Message::Store(event)))
     })
     .await?;
+
+    let prepared = match &copy_topic {
+        Some(copy) if !consuming => adopt_orphans(&store, copy).await,
+        copy => group_start::prepare(config, &admin, &topics, &store, copy.as_ref()).await,
+    };
+    if let Err(error) = prepared {
+        // The directory must be free again when the caller hears of this.
+        let _ = timeout(STORE_CLOSE_TIMEOUT, store.close()).await;
+        return Err(error);
+    }
 
     let (path, entries) = (store.path().display(), store.tally().total());
     match &config.dead_letters.topic {
@@ -164,6 +173,12 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
     Ok((admin, store))
 }
 
+/// No member of the group is ever given a partition that does not exist, so its entries are the drainer's.
+async fn adopt_orphans(store: &Store, copy: &CopyTopic) -> Result<(), Error> {
+    let orphans = copy.missing(&copy.survey().await?.with_entries).await?;
+    store.adopt_orphans(orphans).await
+}
+
 async fn close(store: Store, is_copied: bool) {
     let entries = store.tally().total();
     if entries > 0 && !is_copied {
@@ -173,30 +188,6 @@ async fn close(store: Store, is_copied: bool) {
     }
     // All that was acknowledged is durable already.
     let _ = timeout(STORE_CLOSE_TIMEOUT, store.close()).await;
-}
-
-/// Gives a new group its starting point before it has members. Any partition that has no commit after this
-/// is newer than the group, and is read from its beginning.
-async fn commit_the_ends(admin: &Admin, group: &str, topics: &[Topic]) -> Result<(), Error> {
-    let is_new = async || match admin.describe_group(group).await {
-        Ok(group) => Ok(group.members.is_empty()
-            && group.partitions.iter().all(|partition| partition.committed.is_none())),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
-        Err(error) => Err(error),
-    };
-    if topics.is_empty() || !is_new().await? {
-        return Ok(());
-    }
-    let reset = Reset::to(Position::Latest).topics(topics.iter().map(|topic| &topic.name)).create_group(true);
-    let commit = async {
-        let plan = admin.plan_reset(group, &reset).await?;
-        if is_new().await? { admin.apply_reset(&plan).await } else { Ok(()) }
-    };
-    match commit.await {
-        // If the group is no longer new, another worker has got there first, which is as good.
-        Err(error) if is_new().await? => Err(error),
-        _ => Ok(()),
-    }
 }
 
 /// The workers of this process, by brokers and group.

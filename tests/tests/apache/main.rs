@@ -6,6 +6,7 @@ mod clients;
 mod cluster;
 mod conformance;
 mod durability;
+mod expiry;
 mod features;
 mod membership;
 mod page;

@@ -1,6 +1,7 @@
 //! Tests against the embedded broker. They need no other service.
 
 mod broker;
+mod commit_limits;
 mod deploy;
 mod faults;
 mod leaks;

@@ -7,6 +7,7 @@ mod failures;
 mod groups;
 pub mod lifecycle;
 mod logs;
+mod lost_commits;
 mod odd_records;
 pub mod parked;
 pub mod topics;

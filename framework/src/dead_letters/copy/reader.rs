@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::time::Duration;
 
+use super::courier::Mail;
 use super::format::{CopyRecord, Layout};
 use crate::dead_letters::keeper::{Request, Tenure};
-use crate::dead_letters::store::Inbox;
+use crate::dead_letters::store::Durability;
 use crate::kafka::{Scanned, Scanner};
 use crate::{Error, ErrorKind, TopicPartition};
 
@@ -21,12 +22,12 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(5);
 pub(super) struct Reader(Sender<(Tenure, i64)>);
 
 impl Reader {
-    pub(super) fn start(scanner: Scanner, layout: Layout, inbox: Inbox) -> Result<Self, Error> {
+    pub(super) fn start(scanner: Scanner, layout: Layout, mail: Mail) -> Result<Self, Error> {
         let (sender, requests) = mpsc::channel();
         let mut scans = Scans {
             scanner,
             layout,
-            inbox,
+            mail,
             running: BTreeMap::new(),
             waiting: BTreeMap::new(),
             unsent_bytes: 0,
@@ -36,14 +37,14 @@ impl Reader {
             if let Err(error) = read
                 .unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the topic copy's reader panicked")))
             {
-                scans.inbox.fail(error);
+                scans.mail.fail(error);
             }
         })?;
         Ok(Self(sender))
     }
 
     pub(super) fn read(&self, tenure: Tenure, from: i64) {
-        // A thread that is gone has failed the store.
+        // A thread that is gone has said why.
         let _ = self.0.send((tenure, from));
     }
 }
@@ -51,7 +52,7 @@ impl Reader {
 struct Scans {
     scanner: Scanner,
     layout: Layout,
-    inbox: Inbox,
+    mail: Mail,
     /// By partition of the copy. One pass serves every source partition that lives there.
     running: BTreeMap<i32, Readers>,
     waiting: BTreeMap<i32, Readers>,
@@ -126,14 +127,14 @@ impl Scans {
                 if self.unsent_bytes >= PAGE_BYTES {
                     self.send_pages();
                     // An error here is the store's, and it has been reported.
-                    let _ = self.inbox.visit(|_, _| Ok(())).blocking_recv();
+                    let _ = self.mail.inbox.visit(Durability::Disk, |_, _| Ok(())).blocking_recv();
                     self.unsent_bytes = 0;
                 }
             }
             Some(Scanned::End { partition: home, offset }) => {
                 self.send_pages();
                 for read in self.running.remove(&home).into_iter().flat_map(Readers::into_values) {
-                    self.inbox.send(Request::ReadEnd(read.tenure, offset.max(read.from)));
+                    self.mail.answer(Request::ReadEnd(read.tenure, offset.max(read.from)));
                 }
             }
             None => {}
@@ -145,7 +146,7 @@ impl Scans {
         for read in
             self.running.values_mut().flat_map(Readers::values_mut).filter(|read| !read.page.is_empty())
         {
-            self.inbox.send(Request::Page(read.tenure.clone(), std::mem::take(&mut read.page)));
+            self.mail.answer(Request::Page(read.tenure.clone(), std::mem::take(&mut read.page)));
         }
     }
 }

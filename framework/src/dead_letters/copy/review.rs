@@ -13,7 +13,6 @@ pub(super) const ONE_DAY_MS: u64 = 24 * 60 * 60 * 1000;
 const DEFAULT_MESSAGE_BYTES: u64 = 1_048_588;
 
 /// One sentence, with its mend, for each way in which the copy is unfit now.
-#[allow(dead_code)]
 pub(super) async fn weaknesses(admin: &Admin, copy: &Topic, sources: &[Topic]) -> Result<Vec<String>, Error> {
     let needs = Needs::of(admin, sources).await?;
     let has = Traits::of(admin, copy).await?;

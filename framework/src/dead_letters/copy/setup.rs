@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 impl CopyClient {
-    pub(crate) async fn connect(
+    pub(super) async fn connect(
         config: &Config,
         name: &str,
         admin: &Admin,
@@ -76,8 +76,7 @@ impl CopyClient {
                 sink
             }
         };
-        let identity = format!("{}/{name}/{:x}", admin.cluster_id(), topic.id.map_or(0, |id| id.as_u128()));
-        Ok(Self { sink, scanner, identity, max_message_bytes, runtime: tokio::runtime::Handle::current() })
+        Ok(Self { sink, scanner, max_message_bytes })
     }
 }
 

@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use prost::Message;
-
 use super::{Event, Keeper, Now, Output};
 use crate::dead_letters::copy::{CopiedEntry, CopyRecord};
-use crate::dead_letters::format::{self, State};
+use crate::dead_letters::format::State;
 use crate::dead_letters::keys::Table;
 use crate::dead_letters::ledger::Edit;
 use crate::{Error, ErrorKind, RecordId, TopicPartition};
@@ -58,9 +56,13 @@ impl Outbox {
 }
 
 impl Keeper {
-    /// Whether this worker answers for the entry. One that the copy has belongs to its partition's owner.
+    /// Whether this worker answers for the entry. One that the copy has belongs to its partition's owner, if there
+    /// can be one.
     pub(crate) fn may_change(&self, id: &RecordId, state: &State) -> bool {
-        self.rules.copy.is_none() || state.copy_epoch.is_none() || self.epoch(id.source()).is_some()
+        self.rules.copy.is_none()
+            || state.copy_epoch.is_none()
+            || self.epoch(id.source()).is_some()
+            || self.purges.is_orphan(id.source())
     }
 
     /// Changes an entry, and sees to it that the copy follows: in this round, or once its partition is owned.
@@ -93,7 +95,7 @@ impl Keeper {
 
     /// Stops writing to the copy for a partition. What has not been sent never will be.
     pub(super) fn detach(&mut self, partition: &TopicPartition) {
-        self.owned.remove(partition);
+        let was_rewriting = self.owned.remove(partition).is_some_and(|owned| owned.is_rewriting);
         self.outbox.extras.retain(|record| record.source() != partition);
         let changes = self.outbox.changed.len();
         self.outbox.changed.retain(|id, _| id.source() != partition);
@@ -101,7 +103,7 @@ impl Keeper {
             flush.records.retain(|record| record.source() != partition);
             flush.fences.retain(|(_, fenced)| fenced != partition);
         }
-        if self.outbox.changed.len() == changes {
+        if self.outbox.changed.len() == changes && !was_rewriting {
             return;
         }
         for (of, output) in &mut self.withheld {
@@ -174,35 +176,30 @@ impl Keeper {
             self.note_copied()?;
         }
         if !self.outbox.is_busy() {
-            self.outputs.extend(self.withheld.drain(..).map(|(_, output)| output));
+            // A new copy does not have a partition's changes until its upload is over.
+            let awaits_upload = |partition: &TopicPartition| {
+                self.owned.get(partition).is_some_and(|owned| owned.is_rewriting)
+            };
+            let mut waiting = Vec::new();
+            for (of, output) in self.withheld.drain(..) {
+                match of {
+                    Some(partition) if awaits_upload(&partition) => waiting.push((Some(partition), output)),
+                    _ => self.outputs.push_back(output),
+                }
+            }
+            self.withheld = waiting;
         }
         Ok(!self.outbox.is_busy())
     }
 
-    /// When the copy topic is new to this store, no entry counts as copied. Otherwise the copy is the truth,
-    /// and what the last run left of it is dropped.
-    pub(super) fn adopt_copy(&mut self) -> Result<(), Error> {
-        const COPY: &str = "copy";
-        let Some(identity) = self.rules.copy.as_ref().map(|copy| copy.identity.as_bytes().to_vec()) else {
-            return Ok(());
-        };
-        if self.ledger.fact(COPY)?.is_some_and(|earlier| earlier != identity) {
-            self.rewrite_all(|state| (state.copy_epoch, state.unsynced) = (None, false))?;
+    /// Gives up on the round's write, since its copy is gone. Its changes are on the disk, for the next upload.
+    pub(super) fn abandon_flush(&mut self) -> Result<(), Error> {
+        let fresh = Outbox { confirmed: self.outbox.confirmed, ..Outbox::default() };
+        for id in std::mem::replace(&mut self.outbox, fresh).changed.keys() {
+            if self.ledger.entries.state(id)?.is_none() {
+                self.ledger.write(vec![(Table::Removed.of(id), Some(Vec::new()))])?;
+            }
         }
-        self.ledger.set_fact(COPY, Some(identity))?;
-        self.purges =
-            self.ledger.tally.lock().groups().map(|(group, _)| (group.partition.clone(), None)).collect();
-        Ok(())
-    }
-
-    /// Only a worker knows whether there is a copy, so a command goes by what the last one noted.
-    pub(super) fn adopt_copy_limit(&mut self) -> Result<(), Error> {
-        const COPY_LIMIT: &str = "copy limit";
-        if self.rules.consuming || self.rules.copy.is_some() {
-            let limit = self.rules.copy.as_ref().map(|copy| copy.max_message_bytes.encode_to_vec());
-            self.ledger.set_fact(COPY_LIMIT, limit)?;
-        }
-        self.copy_limit = self.ledger.fact(COPY_LIMIT)?.map(|bytes| format::decode(&bytes)).transpose()?;
         Ok(())
     }
 

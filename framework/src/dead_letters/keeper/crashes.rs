@@ -3,9 +3,12 @@
 //! A partition's watch is written when it is assigned and when it is released, so normal running costs
 //! nothing. A watch that is found still open, at a commit that has not moved, is a crash without progress.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 
 use super::{Event, Keeper};
+use crate::dead_letters::entries::Entries;
 use crate::dead_letters::format;
 use crate::dead_letters::keys::Table;
 use crate::engine::Restored;
@@ -30,6 +33,14 @@ struct Watch {
 struct Deaths {
     #[prost(uint32, tag = 1)]
     count: u32,
+}
+
+impl Entries {
+    /// For each partition that the store has ever had, the offset at which it last started.
+    pub(crate) fn last_starts(&self) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+        let watches = self.by_partition::<Watch>(Table::Watches)?;
+        Ok(watches.into_iter().map(|(partition, watch)| (partition, watch.offset)).collect())
+    }
 }
 
 impl Keeper {

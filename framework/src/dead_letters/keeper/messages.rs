@@ -1,10 +1,12 @@
 //! What goes into the keeper and what comes out.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::Keeper;
-use crate::dead_letters::copy::CopyRecord;
+use crate::dead_letters::LastCommit;
+use crate::dead_letters::copy::{CopyId, CopyRecord};
 use crate::engine::{Change, Due, LaneKey, LogId, ReplayAccess, Restored, Ticket};
 use crate::{Error, Record, RecordId, TopicPartition};
 
@@ -26,8 +28,7 @@ pub(crate) struct Rules {
 
 #[derive(Clone, Debug)]
 pub(crate) struct CopyRules {
-    /// Names the copy topic and its life. Entries that an earlier copy had are not in this one.
-    pub(crate) identity: String,
+    pub(crate) id: CopyId,
     /// For how long an accepted commit allows writes to the copy.
     pub(crate) lease: Duration,
     /// The topic's `max.message.bytes`.
@@ -73,6 +74,7 @@ pub(crate) enum Request {
         log: LogId,
     },
     Release(TopicPartition, Parting),
+    Remember(TopicPartition, LastCommit),
     /// The group accepted a commit sent at this time.
     Confirmed(Instant),
     /// Records of the copy, in answer to [`Output::Read`].
@@ -83,6 +85,12 @@ pub(crate) enum Request {
     Produced(Vec<i64>),
     /// Some records of [`Output::Produce`] may not have arrived. Here they all are, to be sent again.
     Unsent(Vec<CopyRecord>),
+    /// Answers [`Output::Check`]: the copy is the same one, and these of the partitions do not exist.
+    SameCopy {
+        missing: BTreeSet<TopicPartition>,
+    },
+    /// Answers [`Output::Check`]: this is the copy now, and no earlier read or write will be answered.
+    NewCopy(CopyRules),
     Visit(Visit),
 }
 
@@ -104,6 +112,8 @@ pub(crate) enum Output {
     Produce(Vec<CopyRecord>),
     /// Read the partition's records in the copy, from this offset to the end.
     Read(Tenure, i64),
+    /// Find out whether the copy is still the same one, and which of these partitions exist.
+    Check(BTreeSet<TopicPartition>),
     /// A visit's changes are durable, or never will be.
     Reply(Reply, Result<(), Error>),
 }
@@ -128,6 +138,8 @@ pub(crate) enum Event {
     Restored(Tenure, Restored),
     /// A restore waits for proof of membership.
     WantsCommit,
+    /// A new copy has got the entries of every partition that the worker owns.
+    CopyRewritten,
     /// Entries are exhausted, and their notices wait.
     Exhausted(u64),
     /// The store has no room to park this record, or with `None` has room again.

@@ -4,10 +4,12 @@
 //! there is one, and only then let out the round's events.
 
 mod admitting;
+mod checking;
 mod copying;
 mod crashes;
 mod messages;
 mod parking;
+mod purging;
 mod reach;
 mod replays;
 mod restoring;
@@ -18,9 +20,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::checking::Checks;
 use self::copying::Outbox;
 pub(crate) use self::messages::*;
 use self::parking::Parking;
+use self::purging::Purges;
 pub(crate) use self::reach::Reach;
 use self::replays::Replays;
 use self::restoring::Restore;
@@ -48,8 +52,8 @@ pub(crate) struct Keeper {
     outbox: Outbox,
     /// The copy's `max.message.bytes`, which a stopped store knows from its last run.
     copy_limit: Option<u64>,
-    /// Partitions whose copied entries are being dropped, and the last entry passed.
-    purges: BTreeMap<TopicPartition, Option<RecordId>>,
+    checks: Checks,
+    purges: Purges,
     /// The outputs of this round, each with the partition whose copy must be written first.
     withheld: Vec<(Option<TopicPartition>, Output)>,
     outputs: VecDeque<Output>,
@@ -65,6 +69,8 @@ struct Owned {
     /// The epoch under which it writes to the copy, once that is rebuilt.
     epoch: Option<u64>,
     restore: Option<Restore>,
+    /// Whether its records already run, and the restore is only to fill a new copy.
+    is_rewriting: bool,
 }
 
 impl Keeper {
@@ -80,13 +86,13 @@ impl Keeper {
             replays: Replays::default(),
             outbox: Outbox::default(),
             copy_limit: None,
-            purges: BTreeMap::new(),
+            checks: Checks::default(),
+            purges: Purges::default(),
             withheld: Vec::new(),
             outputs: VecDeque::new(),
         };
         keeper.adopt_ordering()?;
         keeper.adopt_copy()?;
-        keeper.adopt_copy_limit()?;
         Ok(keeper)
     }
 
@@ -96,6 +102,8 @@ impl Keeper {
             Request::Confirmed(sent) => self.outbox.confirm(sent),
             Request::Produced(offsets) => self.outbox.acknowledge(offsets),
             Request::Unsent(records) => self.resend(records),
+            Request::SameCopy { missing } => self.note_same_copy(&missing),
+            Request::NewCopy(copy) => self.checks.new_copy = Some(copy),
             Request::Release(ref partition, _) => {
                 self.detach(partition);
                 self.queue.push_back(request);
@@ -106,6 +114,8 @@ impl Keeper {
 
     /// Does a round of work, or as much of one as Kafka allows. After an error, the keeper must be dropped.
     pub(crate) fn poll(&mut self, now: Now) -> Result<(), Error> {
+        self.take_new_copy()?;
+        self.check_if_due(now);
         if !self.finish_round(now)? {
             return Ok(());
         }
@@ -113,6 +123,7 @@ impl Keeper {
             self.serve(now, request)?;
         }
         self.park_what_fits(now)?;
+        self.check_if_due(now);
         self.purge()?;
         self.restore(now)?;
         self.hand_out(now)?;
@@ -128,17 +139,19 @@ impl Keeper {
 
     /// How long to wait for a request before polling again.
     pub(crate) fn poll_timeout(&self, now: Now) -> Option<Duration> {
-        if self.outbox.is_busy() {
+        let check = self.next_check().map(|at| at.saturating_duration_since(now.instant));
+        let work = if self.outbox.is_busy() {
             None
         } else if !self.queue.is_empty()
-            || !self.purges.is_empty()
+            || self.purges.has_work()
             || self.outbox.has_leftovers()
             || self.can_restore()
         {
             Some(Duration::ZERO)
         } else {
             self.next_due().map(|due| Duration::from_millis(due.saturating_sub(now.millis).max(0) as u64))
-        }
+        };
+        check.into_iter().chain(work).min()
     }
 
     pub(crate) fn close(mut self) -> Result<(), Error> {
@@ -156,13 +169,18 @@ impl Keeper {
             Request::ReplayLimit(limit) => self.replays.limit = limit,
             Request::Assign { tenure, start, log } => self.assign(tenure, start, log)?,
             Request::Release(partition, parting) => self.release(&partition, parting)?,
+            Request::Remember(partition, commit) => self.ledger.write(commit.row(&partition))?,
             Request::Page(tenure, records) => self.rebuild(now, &tenure, records)?,
             Request::ReadEnd(tenure, end) => self.end_read(now, &tenure, end),
             Request::Visit(Visit(visit)) => {
                 let reply = visit(self, now)?;
                 self.withheld.push((None, Output::Reply(reply, Ok(()))));
             }
-            Request::Confirmed(_) | Request::Produced(_) | Request::Unsent(_) => self.handle(request),
+            Request::Confirmed(_)
+            | Request::Produced(_)
+            | Request::Unsent(_)
+            | Request::SameCopy { .. }
+            | Request::NewCopy(_) => self.handle(request),
         }
         Ok(())
     }
@@ -170,10 +188,10 @@ impl Keeper {
     fn assign(&mut self, tenure: Tenure, start: Option<i64>, log: LogId) -> Result<(), Error> {
         let partition = tenure.partition.clone();
         let restore = self.rules.copy.is_some().then(Restore::default);
-        self.owned
-            .insert(partition.clone(), Owned { tenure, start, log, catch_up: None, epoch: None, restore });
+        let owned = Owned { tenure, start, log, catch_up: None, epoch: None, restore, is_rewriting: false };
+        self.owned.insert(partition.clone(), owned);
         if self.rules.copy.is_some() {
-            self.purges.insert(partition, None);
+            self.purges.request(partition);
             Ok(())
         } else {
             self.announce_restored(&partition)
@@ -189,7 +207,7 @@ impl Keeper {
             .into_iter()
             .for_each(|parking| self.emit(Event::Written { ticket: parking.ticket, durable: false }));
         if self.rules.copy.is_some() && parting == Parting::Moved {
-            self.purges.insert(partition.clone(), None);
+            self.purges.request(partition.clone());
         }
         if parting == Parting::Failed { Ok(()) } else { self.end_watch(partition) }
     }
@@ -208,6 +226,7 @@ impl Keeper {
             let count = std::mem::take(&mut self.newly_exhausted);
             self.emit(Event::Exhausted(count));
         }
+        self.report_rewritten();
     }
 
     /// When strict order is turned on, the entries from before take their places in their lanes.
@@ -220,11 +239,11 @@ impl Keeper {
         if self.rules.strict && self.rules.consuming { self.ledger.recount_lanes() } else { Ok(()) }
     }
 
-    fn rewrite_all(&mut self, change: impl Fn(&mut State)) -> Result<(), Error> {
+    fn rewrite_all(&mut self, mut change: impl FnMut(&mut State)) -> Result<(), Error> {
         let entries = self.ledger.entries.clone();
         entries.states(Table::States.key().all()).try_for_each(|entry| {
             let (id, state) = entry?;
-            self.ledger.apply(Edit::update(&id, &state, &change))
+            self.ledger.apply(Edit::update(&id, &state, &mut change))
         })
     }
 

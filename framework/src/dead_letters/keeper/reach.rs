@@ -41,7 +41,9 @@ impl Keeper {
             _ => None,
         });
         Reach {
-            rebuilt: Some(owned(|owned| owned.epoch.is_some()).collect()),
+            rebuilt: Some(
+                owned(|owned| owned.epoch.is_some()).chain(self.purges.orphans().cloned()).collect(),
+            ),
             restoring: owned(|owned| owned.restore.is_some()).chain(queued).collect(),
         }
     }

@@ -84,13 +84,23 @@ impl Keeper {
     }
 
     fn is_open(&self, partition: &TopicPartition) -> bool {
+        let owned = self.owned.get(partition);
+        if owned.is_some_and(|owned| owned.restore.is_some()) {
+            return false;
+        }
         match self.replays.access.get(partition).copied().unwrap_or_default() {
-            ReplayAccess::Owned => self.owned.contains_key(partition),
+            ReplayAccess::Owned => owned.is_some(),
             ReplayAccess::Unowned => {
-                !(self.owned.contains_key(partition) || self.rules.strict && self.rules.consuming)
+                !self.needs_owner(partition) && (owned.is_none() || !self.rules.consuming)
             }
             ReplayAccess::Paused => false,
         }
+    }
+
+    /// Whether only the group's owner of the partition may replay its entries.
+    fn needs_owner(&self, partition: &TopicPartition) -> bool {
+        let follows_copy = self.rules.copy.is_some() && self.owned.contains_key(partition);
+        self.rules.consuming && (self.rules.strict || follows_copy) && !self.purges.is_orphan(partition)
     }
 
     fn hand_out_of(&mut self, now: Now, partition: &TopicPartition, mut share: usize) -> Result<(), Error> {
@@ -124,8 +134,7 @@ impl Keeper {
             calls: state.calls,
             replay: state.replays.saturating_add(state.failed_at.is_some().into()),
             suspect: state.unreturned >= CRASHES_TO_SUSPECT,
-            needs_owner: self.rules.consuming
-                && (self.rules.strict || self.rules.copy.is_some() && self.owned.contains_key(id.source())),
+            needs_owner: self.needs_owner(id.source()),
         };
         self.edit(Edit::update(&id, state, |state| {
             (state.out, state.replays) = (true, due.replay);

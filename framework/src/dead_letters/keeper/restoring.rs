@@ -46,20 +46,6 @@ enum Step {
 }
 
 impl Keeper {
-    /// Drops some of the entries that the copy has, from each partition that is to be rebuilt or has left.
-    pub(super) fn purge(&mut self) -> Result<(), Error> {
-        for (partition, last) in std::mem::take(&mut self.purges) {
-            let mut chunk = self.next_chunk(&partition, last.as_ref())?;
-            for (id, state) in chunk.iter().filter(|(_, state)| !state.is_ahead_of_copy()) {
-                self.ledger.apply(Edit::remove(id, state))?;
-            }
-            if chunk.len() == CHORE_SIZE {
-                self.purges.insert(partition, chunk.pop().map(|(id, _)| id));
-            }
-        }
-        Ok(())
-    }
-
     pub(super) fn can_restore(&self) -> bool {
         self.restores().any(|(_, step)| matches!(step, Step::Uploading { .. }))
     }
@@ -70,11 +56,15 @@ impl Keeper {
             self.restores().map(|(partition, step)| (partition.clone(), step.clone())).collect();
         for (partition, step) in steps {
             match step {
-                Step::Purging if !self.purges.contains_key(&partition) => {
+                Step::Purging if !self.purges.is_pending(&partition) => {
                     self.read_on(&partition, Step::Reading)
                 }
                 Step::Confirming { epoch, since } if self.outbox.confirmed > Some(since) => {
                     self.outbox.extras.push(CopyRecord::Fence { partition: partition.clone(), epoch });
+                    if self.rules.consuming {
+                        let log = self.owned[&partition].log;
+                        self.outbox.extras.push(CopyRecord::Source { partition: partition.clone(), log });
+                    }
                     self.restore_of(&partition).step = Step::Fencing { epoch };
                 }
                 Step::Uploading { last } => self.upload(now, &partition, last.as_ref())?,
@@ -98,6 +88,7 @@ impl Keeper {
                 CopyRecord::Fence { epoch, .. } => {
                     self.restore_of(&tenure.partition).history.note_fence(epoch)
                 }
+                CopyRecord::Source { .. } => {}
                 CopyRecord::Entry { id, epoch, entry } => self.rebuild_entry(now, &id, epoch, entry)?,
             }
         }
@@ -108,6 +99,7 @@ impl Keeper {
         if !self.is_restoring(tenure) {
             return;
         }
+        let floor = self.checks.epoch_floor;
         let restore = self.restore_of(&tenure.partition);
         restore.position = end;
         match restore.step {
@@ -121,8 +113,9 @@ impl Keeper {
             }
             _ => {
                 // Compaction can replace a fence with a late and lower one, but the copy's end never falls.
-                let epoch = restore.history.highest_epoch().max(end as u64) + 1;
+                let epoch = restore.history.highest_epoch().max(end as u64).max(floor) + 1;
                 restore.step = Step::Confirming { epoch, since: now.instant };
+                self.checks.highest_epoch = self.checks.highest_epoch.max(epoch);
                 // Not withheld: the round may itself be waiting for the lease.
                 self.outputs.push_back(Output::Event(Event::WantsCommit));
             }
@@ -225,8 +218,11 @@ impl Keeper {
         // Last, since an upload may have been what replaced them.
         let dead_keys = self.restore_of(partition).history.take_dead_keys();
         self.outbox.extras.extend(dead_keys.map(|(id, epoch)| CopyRecord::Entry { id, epoch, entry: None }));
-        self.owned.entry(partition.clone()).and_modify(|owned| owned.restore = None);
-        self.announce_restored(partition)
+        let owned = self.owned.get_mut(partition).expect("the partition is restoring");
+        let awaits_start = self.rules.consuming && !owned.is_rewriting;
+        owned.restore = None;
+        owned.is_rewriting = false;
+        if awaits_start { self.announce_restored(partition) } else { Ok(()) }
     }
 
     fn read_on(&mut self, partition: &TopicPartition, step: Step) {

@@ -1,7 +1,9 @@
 //! Crossing writes and crashes, in orders that the simulation seldom or never draws.
 
+mod checks;
 mod repairs;
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::*;
@@ -20,6 +22,8 @@ struct Owner {
     disk: Arc<Memory>,
     now: Now,
     events: Vec<Event>,
+    /// The partitions that checks find not to exist.
+    missing: BTreeSet<TopicPartition>,
 }
 
 impl Owner {
@@ -27,7 +31,7 @@ impl Owner {
         let mut keeper = Keeper::open(disk.clone(), rules).unwrap();
         let now = Now { instant: Instant::now(), millis: 0 };
         keeper.handle(Request::Confirmed(now.instant + Duration::from_secs(1)));
-        Self { keeper, disk, now, events: Vec::new() }
+        Self { keeper, disk, now, events: Vec::new(), missing: BTreeSet::new() }
     }
 
     /// Has an empty disk, and is assigned the partition at the commit `start`.
@@ -58,6 +62,13 @@ impl Owner {
                     Output::Read(tenure, from) => {
                         self.keeper.handle(Request::Page(tenure.clone(), copy.read(from, usize::MAX).0));
                         self.keeper.handle(Request::ReadEnd(tenure, copy.end));
+                    }
+                    Output::Check(_) => {
+                        let known = self.keeper.rules.copy.clone().unwrap();
+                        self.keeper.handle(match copy.id() {
+                            id if id == known.id => Request::SameCopy { missing: self.missing.clone() },
+                            id => Request::NewCopy(CopyRules { id, ..known }),
+                        });
                     }
                     Output::Event(event) => self.events.push(event),
                     Output::Reply(Reply(reply), durable) => reply(durable),
@@ -95,7 +106,7 @@ fn rules() -> Rules {
         suspects: 1,
         webhook: false,
         consuming: true,
-        copy: Some(CopyRules { identity: "copy".into(), lease, max_message_bytes: MAX_MESSAGE_BYTES }),
+        copy: Some(CopyRules { id: CopyLog::default().id(), lease, max_message_bytes: MAX_MESSAGE_BYTES }),
     }
 }
 

@@ -31,6 +31,8 @@ pub(in crate::engine) struct Breaker {
     open: Option<Open>,
     /// The newest job that failed while the breaker was closed.
     last_failed_job: u64,
+    /// Otherwise its partitions left, or had nothing more to probe with, and the outage may well go on.
+    closed_by_success: bool,
 }
 
 #[derive(Debug)]
@@ -52,7 +54,14 @@ struct Streak {
 
 impl Breaker {
     pub(super) fn new(enabled: bool) -> Self {
-        Self { enabled, overall: Streak::default(), streaks: BTreeMap::new(), open: None, last_failed_job: 0 }
+        Self {
+            enabled,
+            overall: Streak::default(),
+            streaks: BTreeMap::new(),
+            open: None,
+            last_failed_job: 0,
+            closed_by_success: false,
+        }
     }
 
     /// Notes a failed first call that was not permanent. Returns whether it tripped any partition.
@@ -78,6 +87,7 @@ impl Breaker {
         } else {
             return false;
         };
+        self.closed_by_success = false;
         let open = self.open.get_or_insert_with(|| Open::new(now));
         let before = open.tripped.len();
         open.tripped.extend(suspects);
@@ -93,6 +103,7 @@ impl Breaker {
         // The other partitions get their chance too. One that is still bad soon trips again, alone.
         if let Some(open) = self.open.take_if(|open| open.tripped.contains(&partition)) {
             self.streaks.retain(|partition, _| !open.tripped.contains(partition));
+            self.closed_by_success = true;
         }
     }
 
@@ -106,6 +117,10 @@ impl Breaker {
             open.tripped.remove(&partition);
             open.tripped.is_empty()
         });
+    }
+
+    pub(in crate::engine) fn was_closed_by_success(&self) -> bool {
+        self.closed_by_success
     }
 
     pub(in crate::engine) fn is_tripped(&self, partition: PartitionId) -> bool {

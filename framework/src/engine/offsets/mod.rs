@@ -24,6 +24,17 @@ impl LogId {
     }
 }
 
+/// Tells clusters apart, in few enough bytes for a commit's metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ClusterId(u32);
+
+impl ClusterId {
+    /// `None` for a cluster that gives no id.
+    pub(crate) fn of(id: &str) -> Option<Self> {
+        (!id.is_empty()).then(|| Self(crc32c::crc32c(id.as_bytes())))
+    }
+}
+
 /// A partition's offset as the group stores it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Commit {
@@ -32,6 +43,19 @@ pub(crate) struct Commit {
     /// The leader epoch of the record before it, by which a reader notices truncation. -1 if unknown.
     pub(crate) leader_epoch: i32,
     pub(crate) metadata: String,
+}
+
+impl Commit {
+    /// Whether it was made on another cluster and copied to this one, as for a failover.
+    pub(crate) fn is_from_elsewhere(&self, cluster: Option<ClusterId>) -> bool {
+        let made_on = CompletionMap::decode(&self.metadata, self.offset).and_then(|map| map.cluster);
+        made_on.zip(cluster).is_some_and(|(made_on, cluster)| made_on != cluster)
+    }
+
+    /// The offset alone.
+    pub(crate) fn plain(offset: i64) -> Self {
+        Self { offset, leader_epoch: -1, metadata: String::new() }
+    }
 }
 
 /// What the tracker makes of a record that has just been read.
@@ -155,11 +179,12 @@ impl Tracker {
     }
 
     /// What is ready to be committed, with at most `metadata_limit` characters of completion map.
-    pub(crate) fn commit(&self, metadata_limit: usize) -> Option<Commit> {
+    pub(crate) fn commit(&self, cluster: Option<ClusterId>, metadata_limit: usize) -> Option<Commit> {
         let offset = self.first_unfinished()?;
         let newest_epoch = self.epochs.last().map_or(-1, |&(_, epoch)| epoch).max(self.inherited_epoch);
+        let finished = self.finished_ranges();
         let metadata =
-            CompletionMap::encode(offset, self.log, newest_epoch, self.finished_ranges(), metadata_limit);
+            CompletionMap::encode(offset, cluster, self.log, newest_epoch, finished, metadata_limit);
         Some(Commit { offset, leader_epoch: self.epoch_at(offset - 1).unwrap_or(-1), metadata })
     }
 

@@ -9,6 +9,7 @@ use super::*;
 
 const LOG: LogId = LogId(0x0123_4567_89ab_cdef_0011_2233_4455_6677);
 const SAMPLE: &str = include_str!("../../../samples/completion-map-1.txt");
+const SAMPLE_2: &str = include_str!("../../../samples/completion-map-2.txt");
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -71,7 +72,7 @@ impl Model {
     }
 
     fn hand_over(&mut self, limit: usize) {
-        let Some(commit) = self.tracker.commit(limit) else { return };
+        let Some(commit) = self.tracker.commit(None, limit) else { return };
         assert!(commit.metadata.len() <= limit);
         self.tracker = Tracker::resume(Some(&commit), LOG);
         self.claims.clear();
@@ -108,12 +109,14 @@ proptest! {
         offset in 0..1i64 << 40,
         runs in vec((0..300i64, prop_oneof![1..4i64, 1..1i64 << 40]), 0..60),
         limit in CompletionMap::MIN_LEN..400,
+        cluster in prop::option::of(any::<u32>().prop_map(ClusterId)),
     ) {
         let ranges = ranges(offset, runs);
-        let text = CompletionMap::encode(offset, LOG, 3, ranges.iter().cloned(), limit);
+        let text = CompletionMap::encode(offset, cluster, LOG, 3, ranges.iter().cloned(), limit);
         let map = CompletionMap::decode(&text, offset).unwrap();
         prop_assert!(text.len() <= limit && ranges.starts_with(&map.finished));
         prop_assert_eq!((map.log, map.leader_epoch), (LOG, 3));
+        prop_assert_eq!(map.cluster, cluster.filter(|_| limit >= 56));
         // No range takes as many as 20 characters.
         prop_assert!(map.finished == ranges || text.len() + 20 > limit);
         prop_assert_eq!(CompletionMap::decode(&text, offset + 1), None);
@@ -133,18 +136,32 @@ proptest! {
 }
 
 #[test]
-fn the_sample_of_version_1_opens_and_is_what_is_written() {
-    let finished = vec![1001..1002, 1005..1100, 1101..1_000_000];
-    let map = CompletionMap { log: LOG, leader_epoch: 7, finished: finished.clone() };
-    assert_eq!(CompletionMap::decode(SAMPLE.trim(), 1000), Some(map));
-    assert_eq!(CompletionMap::encode(1000, LOG, 7, finished.into_iter(), 4096), SAMPLE.trim());
+fn the_sample_of_each_version_opens_and_is_what_is_written() {
+    for (sample, cluster) in [(SAMPLE, None), (SAMPLE_2, ClusterId::of("MkU3OEVBNTcwNTJENDM2Qk"))] {
+        let finished = vec![1001..1002, 1005..1100, 1101..1_000_000];
+        assert_eq!(
+            CompletionMap::encode(1000, cluster, LOG, 7, finished.iter().cloned(), 4096),
+            sample.trim()
+        );
+        let map = CompletionMap { cluster, log: LOG, leader_epoch: 7, finished };
+        assert_eq!(CompletionMap::decode(sample.trim(), 1000), Some(map));
+    }
+}
+
+#[test]
+fn a_commit_is_from_elsewhere_only_if_both_clusters_are_known_and_differ() {
+    let [first, second, unknown] = ["first", "second", ""].map(ClusterId::of);
+    let tracker = Tracker::resume(Some(&Commit::plain(5)), LOG);
+    let is_moved = |from, to| tracker.commit(from, CompletionMap::MAX_LEN).unwrap().is_from_elsewhere(to);
+    assert!(is_moved(first, second));
+    assert!(!is_moved(first, first) && !is_moved(unknown, second) && !is_moved(first, unknown));
 }
 
 #[test]
 fn scattered_holes_overflow_the_map_and_only_the_last_marks_are_lost() {
     let mut tracker = Tracker::resume(None, LOG);
     read(&mut tracker, 0..100_000, |offset| offset % 20 != 0);
-    let commit = tracker.commit(CompletionMap::MAX_LEN).unwrap();
+    let commit = tracker.commit(None, CompletionMap::MAX_LEN).unwrap();
     assert!(commit.offset == 0 && commit.metadata.len() <= CompletionMap::MAX_LEN);
 
     let mut heir = Tracker::resume(Some(&commit), LOG);
@@ -160,14 +177,17 @@ fn a_cut_below_the_starting_point_still_commits_a_leader_epoch() {
     let mut tracker =
         Tracker::resume(Some(&Commit { offset: 80, leader_epoch: 3, metadata: String::new() }), LOG);
     tracker.see_end(76);
-    assert_eq!(tracker.commit(0), Some(Commit { offset: 76, leader_epoch: 3, metadata: String::new() }));
+    assert_eq!(
+        tracker.commit(None, 0),
+        Some(Commit { offset: 76, leader_epoch: 3, metadata: String::new() })
+    );
 }
 
 #[test]
 fn marks_do_not_skip_the_records_of_a_log_that_was_cut_and_refilled() {
     let mut tracker = Tracker::resume(None, LOG);
     read(&mut tracker, 100..=500, |offset| offset > 100);
-    let mut heir = Tracker::resume(tracker.commit(CompletionMap::MAX_LEN).as_ref(), LOG);
+    let mut heir = Tracker::resume(tracker.commit(None, CompletionMap::MAX_LEN).as_ref(), LOG);
     let skipped = (100..=500).filter(|&offset| heir.see(offset, (offset >= 150).into()) == Sighting::Known);
     assert!(skipped.eq(101..150));
 }
@@ -178,7 +198,7 @@ fn neither_a_gap_nor_the_records_behind_a_stuck_one_cost_memory() {
     read(&mut tracker, [0, 1, 5, 1_000_000].into_iter(), |_| false);
     read(&mut tracker, 1_000_001..1_100_000, |_| true);
     assert_eq!((tracker.unfinished.len(), tracker.epochs.len(), tracker.inherited.len()), (2, 1, 0));
-    assert!(tracker.commit(CompletionMap::MAX_LEN).unwrap().metadata.len() < 64);
+    assert!(tracker.commit(None, CompletionMap::MAX_LEN).unwrap().metadata.len() < 64);
 }
 
 fn read(tracker: &mut Tracker, offsets: impl Iterator<Item = i64>, finishes: impl Fn(i64) -> bool) {

@@ -67,6 +67,7 @@ impl Consumer {
         let outcomes = codes.map(|code| match code {
             Code::NoError => CommitOutcome::Accepted,
             Code::OffsetMetadataTooLarge | Code::InvalidCommitOffsetSize => CommitOutcome::MetadataRefused,
+            Code::ThrottlingQuotaExceeded | Code::PolicyViolation => CommitOutcome::Throttled,
             _ => CommitOutcome::Failed,
         });
         Some(Committed {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Worker, name};
+use super::{GROUP, Worker, name};
 use crate::dead_letters::keeper::{Request, Tenure};
 use crate::engine::{Commit, LogId, PartitionId, Phase};
 use crate::simulation::history::{Fact, Rare};
@@ -41,6 +41,10 @@ impl Worker {
 
     pub(in crate::simulation) fn is_active(&self, partition: usize) -> bool {
         self.engine.phase(PartitionId(partition)) == Phase::Active
+    }
+
+    pub(in crate::simulation) fn is_assigned(&self, partition: usize) -> bool {
+        self.engine.phase(PartitionId(partition)) != Phase::Gone
     }
 
     /// Whether Kafka has anything to tell it.
@@ -110,7 +114,14 @@ impl Worker {
         partitions.iter().all(|&partition| self.engine.phase(PartitionId(partition)) == Phase::Gone)
     }
 
-    fn open(&mut self, outside: &Outside, partition: usize, commit: Option<Commit>, log: LogId) {
+    fn open(&mut self, outside: &mut Outside, partition: usize, commit: Option<Commit>, log: LogId) {
+        if outside.rewriters.remove(&partition).is_some() {
+            outside.history.unsettled.insert(partition);
+        }
+        let commit = commit.or_else(|| {
+            let last = self.store.keeper.ledger.entries.last_commit(GROUP, &name(partition)).ok()??;
+            last.for_log(log).inspect(|_| outside.reach(Rare::CommitRemembered))
+        });
         let start = self.engine.handle_assigned(PartitionId(partition), commit.as_ref(), log);
         self.tenures[partition] += 1;
         let tenure = Tenure { partition: name(partition), number: self.tenures[partition] };

@@ -12,6 +12,7 @@ use self::store::Store;
 use super::history::{Fact, Gauge, Pid, Rare};
 use super::outside::{Outside, Packet, Pipe, TOPIC, serial};
 use super::pool::{Delivery, Killed, Pool};
+use crate::dead_letters::LastCommit;
 use crate::dead_letters::keeper::{Event, Parting, Request};
 use crate::dead_letters::tables::Memory;
 use crate::engine::{
@@ -19,6 +20,7 @@ use crate::engine::{
 };
 use crate::{Record, TopicPartition};
 
+const GROUP: &str = "billing";
 /// The most records in one read.
 const READ: usize = 8;
 /// More than any record of the simulation weighs, with its errors.
@@ -212,6 +214,13 @@ impl Worker {
                 }
             }
             Event::WantsCommit => self.engine.commit_soon(),
+            Event::CopyRewritten => {
+                let is_whole =
+                    |&partition: &usize, pid: &mut Pid| *pid == self.pid && self.is_active(partition);
+                if outside.rewriters.extract_if(.., is_whole).count() > 0 {
+                    outside.reach(Rare::CopyRewritten);
+                }
+            }
             Event::Full(Some(_)) => outside.reach(Rare::FullStore),
             Event::Failed(_) => {
                 (0..self.feeds.len()).for_each(|partition| outside.note_unclean(partition));
@@ -237,6 +246,9 @@ impl Worker {
     fn carry_out(&mut self, outside: &mut Outside, action: Action<Delivery>) -> Option<Request> {
         match action {
             Action::Confirmed(sent) => return Some(Request::Confirmed(sent)),
+            Action::Remember(id, log, commit) => {
+                return Some(Request::Remember(name(id.0), LastCommit::new(GROUP, log, commit)));
+            }
             Action::Write { ticket, record: Delivery { record, from_store }, lane, change } => {
                 self.writes.push((ticket, record.partition() as usize));
                 self.replays_out -= usize::from(from_store);
@@ -271,7 +283,7 @@ impl Worker {
                 outside.reach(Rare::CommitAbandoned);
                 outside.note_unclean(id.0);
             }
-            Action::Notice(Notice::MetadataRefused) => {
+            Action::Notice(Notice::MetadataRefused { .. }) => {
                 outside.reach(Rare::MetadataRefused);
                 self.marks_refused = true;
             }

@@ -1,9 +1,11 @@
 //! The store's thread: the real keeper over tables in memory, with the copy's reader.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
+use crate::dead_letters::copy::CopyId;
 use crate::dead_letters::keeper::{Event, Keeper, Output, Reply, Request, Tenure, Visit};
 use crate::dead_letters::tables::Memory;
 use crate::dead_letters::{Edit, Stage};
@@ -22,6 +24,10 @@ pub(in crate::simulation) struct Store {
     pub(super) failed: bool,
     timeout: Option<Instant>,
     reads: Pipe<(Tenure, i64)>,
+    /// When the check that is under way looks at the copy.
+    check: Option<Instant>,
+    /// The copy that it knows. Answers about another are dropped.
+    pub(in crate::simulation) copy: CopyId,
     /// Records that the engine has asked to store, and that no synced disk has had yet.
     parking: Vec<(Serial, RecordId)>,
     discards: (Sender<Serial>, Receiver<Serial>),
@@ -39,6 +45,8 @@ impl Store {
             failed: false,
             timeout: Some(outside.now),
             reads: Pipe::new(),
+            check: None,
+            copy: outside.copies[0].id(),
             parking: Vec::new(),
             discards: mpsc::channel(),
         };
@@ -52,11 +60,13 @@ impl Store {
     }
 
     pub(super) fn next_turn(&self) -> Option<Instant> {
-        let times = [self.timeout, self.requests.next_at(), self.answers.next_at(), self.reads.next_at()];
+        let times =
+            [self.timeout, self.requests.next_at(), self.answers.next_at(), self.reads.next_at(), self.check];
         times.into_iter().flatten().min().filter(|_| !self.failed)
     }
 
     pub(super) fn turn(&mut self, outside: &mut Outside) -> Result<(), Error> {
+        self.check_copy(outside);
         self.read_copy(outside);
         while let Some(request) =
             self.requests.receive(outside.now).or_else(|| self.answers.receive(outside.now))
@@ -73,7 +83,10 @@ impl Store {
         while let Some(output) = self.keeper.poll_output() {
             match output {
                 Output::Event(event) => self.events.send(outside.after(0..20), event),
-                Output::Produce(records) => outside.send(self.pid, Packet::Append(records)),
+                Output::Produce(records) => {
+                    outside.send(self.pid, Packet::Append(self.copy.clone(), records))
+                }
+                Output::Check(_) => self.check = Some(outside.after_latency()),
                 Output::Read(tenure, from) => self.reads.send(outside.after_latency(), (tenure, from)),
                 Output::Reply(Reply(reply), result) => reply(result),
             }
@@ -115,13 +128,27 @@ impl Store {
         self.requests.send(outside.now, Request::Visit(visit));
     }
 
+    fn check_copy(&mut self, outside: &Outside) {
+        if self.check.take_if(|at| *at <= outside.now).is_none() {
+            return;
+        }
+        let rules = outside.plan.rules.copy.clone().expect("only a copy is checked");
+        if rules.id == self.copy {
+            return self.keeper.handle(Request::SameCopy { missing: BTreeSet::new() });
+        }
+        self.copy = rules.id.clone();
+        self.answers = Pipe::new();
+        self.reads = Pipe::new();
+        self.keeper.handle(Request::NewCopy(rules));
+    }
+
     fn read_copy(&mut self, outside: &mut Outside) {
         while let Some((tenure, from)) = self.reads.receive(outside.now) {
             let copy = &outside.copies[tenure.partition.partition() as usize];
             let (page, next) = copy.read(from, outside.rng.usize(1..100));
             self.keeper.handle(Request::Page(tenure.clone(), page));
             if next == copy.end {
-                self.keeper.handle(Request::ReadEnd(tenure, next));
+                self.keeper.handle(Request::ReadEnd(tenure, next.max(from)));
             } else {
                 self.reads.send(outside.after_latency(), (tenure, next));
             }

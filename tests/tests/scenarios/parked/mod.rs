@@ -1,5 +1,6 @@
 //! What becomes of dead letters: their key order, their copy in Kafka, and the troubles that make them.
 
+mod changed_copy;
 pub mod copy_setup;
 mod draining;
 pub mod outages;

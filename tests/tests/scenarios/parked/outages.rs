@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pawl_tests::{Act, Switch};
+use pawl_tests::{Act, Promise, Switch};
 
-use crate::scenarios::{acting, scenario};
+use crate::scenarios::{acting, passing, scenario};
 
 /// Retries run out within a fifth of a second here, so without the breaker every record would be parked.
 /// The calls that are under way when the outage begins still succeed.
@@ -31,4 +31,15 @@ pub fn a_total_outage_parks_at_most_ten_records(length: Duration) {
     let status = a.wait_until("the recovery", |status| !status.outage && status.dead_letters.total() == 0);
     eprintln!("{} of {} records were parked", status.counts.parked, s.successes());
     assert!(status.counts.parked <= 10, "{:?}", status.counts);
+}
+
+#[test]
+fn a_stop_during_an_outage_does_not_say_that_the_breaker_has_closed() {
+    let s = scenario(1);
+    s.set("breaker.enabled", true).waive(Promise::Live).switch(Switch::Outage, true);
+    s.produce(passing(100, 1));
+    let a = s.worker("a").start();
+    a.wait_to_log("the circuit breaker has opened");
+    a.stop();
+    assert!(!a.log().contains("has closed"), "{}", a.log());
 }

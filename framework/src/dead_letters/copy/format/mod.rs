@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `layout` | [`Layout`], first in partition 0 |
 //! | `fence/<topic>:<partition>` | the epoch of that partition's owner, in decimal |
+//! | `source/<topic>:<partition>` | the id that its topic had then, in hexadecimal, or 0 |
 //! | `entry/<id>/<epoch>` | [`CopiedEntry`], or a tombstone |
 
 #[cfg(test)]
@@ -13,6 +14,7 @@ use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::dead_letters::format::{Body, State};
+use crate::engine::LogId;
 use crate::{RecordId, TopicPartition};
 
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -44,6 +46,11 @@ pub(crate) enum CopyRecord {
         partition: TopicPartition,
         epoch: u64,
     },
+    /// The group has consumed this life of the partition's topic.
+    Source {
+        partition: TopicPartition,
+        log: LogId,
+    },
     Entry {
         id: RecordId,
         epoch: u64,
@@ -65,7 +72,7 @@ pub(crate) struct CopiedEntry {
 impl CopyRecord {
     pub(crate) fn source(&self) -> &TopicPartition {
         match self {
-            Self::Fence { partition, .. } => partition,
+            Self::Fence { partition, .. } | Self::Source { partition, .. } => partition,
             Self::Entry { id, .. } => id.source(),
         }
     }
@@ -73,6 +80,7 @@ impl CopyRecord {
     pub(crate) fn key(&self) -> String {
         match self {
             Self::Fence { partition, .. } => format!("fence/{partition}"),
+            Self::Source { partition, .. } => format!("source/{partition}"),
             Self::Entry { id, epoch, .. } => format!("entry/{id}/{epoch}"),
         }
     }
@@ -80,6 +88,7 @@ impl CopyRecord {
     pub(crate) fn value(&self) -> Option<Vec<u8>> {
         match self {
             Self::Fence { epoch, .. } => Some(epoch.to_string().into()),
+            Self::Source { log, .. } => Some(format!("{:x}", log.0).into()),
             Self::Entry { entry, .. } => entry.as_ref().map(|entry| entry.encode_to_vec()),
         }
     }
@@ -88,6 +97,8 @@ impl CopyRecord {
     pub(crate) fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Self>, Undecodable> {
         let record = if let Some(name) = key.strip_prefix(b"fence/") {
             Self::decode_fence(name, value)
+        } else if let Some(name) = key.strip_prefix(b"source/") {
+            Self::decode_source(name, value)
         } else if let Some(name) = key.strip_prefix(b"entry/") {
             Self::decode_entry(name, value)
         } else {
@@ -97,9 +108,13 @@ impl CopyRecord {
     }
 
     fn decode_fence(name: &[u8], value: Option<&[u8]>) -> Option<Self> {
-        let (topic, partition) = str::from_utf8(name).ok()?.split_once(':')?;
-        let partition = TopicPartition::new(topic, partition.parse().ok()?);
+        let partition = parse_partition(name)?;
         Some(Self::Fence { partition, epoch: parse_epoch(str::from_utf8(value.unwrap_or(b"0")).ok()?)? })
+    }
+
+    fn decode_source(name: &[u8], value: Option<&[u8]>) -> Option<Self> {
+        let log = u128::from_str_radix(str::from_utf8(value.unwrap_or(b"0")).ok()?, 16).ok()?;
+        Some(Self::Source { partition: parse_partition(name)?, log: LogId(log) })
     }
 
     fn decode_entry(name: &[u8], value: Option<&[u8]>) -> Option<Self> {
@@ -116,6 +131,11 @@ impl CopyRecord {
 
 #[derive(Debug)]
 pub(crate) struct Undecodable;
+
+fn parse_partition(name: &[u8]) -> Option<TopicPartition> {
+    let (topic, partition) = str::from_utf8(name).ok()?.split_once(':')?;
+    Some(TopicPartition::new(topic, partition.parse().ok()?))
+}
 
 /// The bound leaves room for every later owner to count on.
 fn parse_epoch(text: &str) -> Option<u64> {

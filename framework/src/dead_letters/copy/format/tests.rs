@@ -8,6 +8,7 @@ use crate::dead_letters::Stage;
 
 const LAYOUT: &[u8] = include_bytes!("../../../../samples/copy-1/layout");
 const FENCE: &[u8] = include_bytes!("../../../../samples/copy-1/fence");
+const SOURCE: &[u8] = include_bytes!("../../../../samples/copy-1/source");
 const ENTRY: &[u8] = include_bytes!("../../../../samples/copy-1/entry");
 
 fn split(sample: &[u8]) -> (&[u8], &[u8]) {
@@ -33,6 +34,13 @@ fn the_layout_of_version_1_opens_and_gives_each_partition_the_same_home() {
 #[test]
 fn the_fence_of_version_1_opens() {
     assert_eq!(open(FENCE), CopyRecord::Fence { partition: TopicPartition::new("orders", 3), epoch: 5 });
+}
+
+#[test]
+fn the_source_of_version_1_opens() {
+    let (partition, log) =
+        (TopicPartition::new("orders", 3), LogId(0x0123_4567_89ab_cdef_0011_2233_4455_6677));
+    assert_eq!(open(SOURCE), CopyRecord::Source { partition, log });
 }
 
 #[test]

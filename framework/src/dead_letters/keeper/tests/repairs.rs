@@ -1,8 +1,10 @@
 //! What operators do, across stops and restores.
 
+use futures_util::FutureExt;
+
 use super::*;
-use crate::dead_letters::Store;
 use crate::dead_letters::repair::{Correction, DeadLetter, Discard, Filter, Outcome, Replay};
+use crate::dead_letters::{Channel, Store};
 
 impl Owner {
     /// The same disk, as a command opens it while the worker is stopped.
@@ -250,4 +252,23 @@ fn a_replay_that_came_back_between_two_tenures_is_no_longer_out() {
     owner.assign(100, 2);
     owner.settle(copy);
     assert!(!owner.state(&record()).out);
+}
+
+#[test]
+fn losing_a_partition_during_a_round_fails_an_operator_but_not_the_notifier() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::restored(0, copy);
+    let (store, pass_on) = Store::without_thread(&owner.keeper);
+    let mut notifier = Box::pin(store.notices(Channel::Local, 10));
+    let mut operator = Box::pin(store.visit(|_, _| Ok(())));
+    assert!((&mut notifier).now_or_never().is_none() && (&mut operator).now_or_never().is_none());
+    pass_on(&mut owner.keeper);
+    owner.park(record());
+    let unacknowledged = owner.next_write(copy).unwrap();
+
+    owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+    owner.keeper.handle(Request::Unsent(unacknowledged));
+    owner.settle(copy);
+    assert!(operator.now_or_never().unwrap().is_err());
+    assert_eq!(notifier.now_or_never().unwrap().unwrap(), []);
 }

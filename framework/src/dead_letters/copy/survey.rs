@@ -1,0 +1,75 @@
+//! Reads the whole copy for what it says about the group, which is needed only on rare starts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use prost::Message as _;
+
+use super::format::{LAYOUT_KEY, Layout};
+use super::{CopyRecord, CopyTopic};
+use crate::engine::LogId;
+use crate::kafka::{Scanned, Scanner};
+use crate::runtime::blocking;
+use crate::{Error, TopicPartition};
+
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_TIMEOUT: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    /// The group that first used the copy.
+    pub(crate) group: Option<String>,
+    /// Each partition that has had an owner, and its topic's id at the time, if that is known.
+    pub(crate) consumed: BTreeMap<TopicPartition, LogId>,
+    /// The partitions that have entries, or had some so lately that compaction has not removed them.
+    pub(crate) with_entries: BTreeSet<TopicPartition>,
+}
+
+impl CopyTopic {
+    pub(crate) async fn survey(&self) -> Result<Survey, Error> {
+        let mut unread = self.admin.topic(&self.name).await?.partitions.len();
+        let mut scanner = Scanner::open(&self.config.connection(), &self.config.group, &self.name)?;
+        blocking("pawl-survey", move || {
+            for partition in 0..unread {
+                scanner.start(partition as i32, 0)?;
+            }
+            let (mut survey, mut last_heard) = (Survey::default(), Instant::now());
+            while unread > 0 {
+                match scanner.poll(POLL_TIMEOUT)? {
+                    Some(Scanned::Record { key, value: Some(value), .. }) if key == LAYOUT_KEY => {
+                        survey.group = Layout::decode(&*value).ok().map(|layout| layout.group);
+                    }
+                    // What cannot be decoded is reported by the restore that meets it.
+                    Some(Scanned::Record { key, value, .. }) => {
+                        if let Ok(Some(record)) = CopyRecord::decode(&key, value.as_deref()) {
+                            survey.note(record);
+                        }
+                    }
+                    Some(Scanned::End { .. }) => unread -= 1,
+                    None if last_heard.elapsed() < SILENCE_TIMEOUT => continue,
+                    None => return Err(scanner.explain_silence()),
+                }
+                last_heard = Instant::now();
+            }
+            Ok(survey)
+        })
+        .await
+    }
+}
+
+impl Survey {
+    fn note(&mut self, record: CopyRecord) {
+        match record {
+            CopyRecord::Fence { partition, .. } => {
+                self.consumed.entry(partition).or_default();
+            }
+            CopyRecord::Source { partition, log } => {
+                self.consumed.insert(partition, log);
+            }
+            CopyRecord::Entry { id, entry: Some(_), .. } => {
+                self.with_entries.insert(id.source().clone());
+            }
+            CopyRecord::Entry { entry: None, .. } => {}
+        }
+    }
+}

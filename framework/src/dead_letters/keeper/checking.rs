@@ -1,0 +1,146 @@
+//! People delete the copy, or cut it short. The keeper has it checked now and then, and fills a new one from its disk.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use prost::Message;
+
+use super::restoring::Restore;
+use super::{CopyRules, Event, Keeper, Now, Output, Parting, Request};
+use crate::dead_letters::copy::CopyId;
+use crate::dead_letters::format;
+use crate::{Error, TopicPartition};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+
+/// The names of the store's facts about the copy that it last used.
+const TOPIC: &str = "copy";
+const DELETED_RECORDS: &str = "copy start";
+const LIMIT: &str = "copy limit";
+
+#[derive(Debug, Default)]
+pub(super) struct Checks {
+    last_asked: Option<Instant>,
+    is_under_way: bool,
+    /// An answer that the next poll acts on.
+    pub(super) new_copy: Option<CopyRules>,
+    /// Whether a new copy still lacks entries of the owned partitions.
+    is_rewriting: bool,
+    /// The highest epoch that this keeper has taken.
+    pub(super) highest_epoch: u64,
+    /// A write that was meant for an earlier copy can land in this one. Epochs start above this, to outrank it.
+    pub(super) epoch_floor: u64,
+}
+
+impl Keeper {
+    /// Compares the copy with the one that the store last used. If it is the same, it is the truth, and what the
+    /// last run left of it is dropped.
+    pub(super) fn adopt_copy(&mut self) -> Result<(), Error> {
+        // Only a worker knows whether there is a copy, so a command goes by what the last one noted.
+        if self.rules.consuming || self.rules.copy.is_some() {
+            let limit = self.rules.copy.as_ref().map(|copy| copy.max_message_bytes.encode_to_vec());
+            self.ledger.set_fact(LIMIT, limit)?;
+        }
+        self.copy_limit = self.ledger.fact(LIMIT)?.map(|bytes| format::decode(&bytes)).transpose()?;
+
+        let Some(id) = self.rules.copy.as_ref().map(|copy| copy.id.clone()) else { return Ok(()) };
+        if self.last_copy()?.is_some_and(|last| !id.has_all_of(&last)) {
+            self.forget_what_was_copied()?;
+        }
+        self.ledger.set_fact(TOPIC, Some(id.topic.into_bytes()))?;
+        self.ledger.set_fact(DELETED_RECORDS, Some(id.deleted_records.encode_to_vec()))?;
+        for (group, _) in self.ledger.tally.lock().groups() {
+            self.purges.request(group.partition.clone());
+        }
+        Ok(())
+    }
+
+    /// When the next check is due, unless a purge asks for it sooner.
+    pub(super) fn next_check(&self) -> Option<Instant> {
+        let copy = self.rules.copy.as_ref().filter(|_| !self.checks.is_under_way)?;
+        let interval = if self.rules.consuming { CHECK_INTERVAL } else { copy.lease / 4 };
+        let last_asked = self.checks.last_asked?;
+        Some(if self.purges.wants_check() { last_asked } else { last_asked + interval })
+    }
+
+    pub(super) fn check_if_due(&mut self, now: Now) {
+        let is_first = self.rules.copy.is_some() && self.checks.last_asked.is_none();
+        if is_first || self.next_check().is_some_and(|due| due <= now.instant) {
+            self.checks.last_asked = Some(now.instant);
+            self.checks.is_under_way = true;
+            let mut partitions = self.purges.begin_check();
+            partitions.extend(self.owned.keys().cloned());
+            // Not withheld: the round may be waiting for a copy that is gone.
+            self.outputs.push_back(Output::Check(partitions));
+        }
+    }
+
+    pub(super) fn note_same_copy(&mut self, missing: &BTreeSet<TopicPartition>) {
+        self.checks.is_under_way = false;
+        self.purges.end_check(|partition| missing.contains(partition) && !self.owned.contains_key(partition));
+        for orphan in self.purges.orphans() {
+            // Its entries were passed over while they were out of reach.
+            self.ledger.next_due.insert(orphan.clone(), 0);
+        }
+        if !self.rules.consuming {
+            self.renew_claim_to_orphans(missing);
+        }
+    }
+
+    /// Starts again on a copy that a check has found: every owned partition is restored anew, which uploads it.
+    pub(super) fn take_new_copy(&mut self) -> Result<(), Error> {
+        let Some(copy) = self.checks.new_copy.take() else { return Ok(()) };
+        self.checks.is_under_way = false;
+        self.checks.is_rewriting = true;
+        self.checks.epoch_floor = self.checks.highest_epoch;
+        self.rules.copy = Some(copy);
+        self.abandon_flush()?;
+        self.queue.retain(|request| !matches!(request, Request::Page(..) | Request::ReadEnd(..)));
+        for owned in self.owned.values_mut() {
+            owned.is_rewriting |= owned.restore.is_none();
+            owned.restore = Some(Restore::default());
+            owned.epoch = None;
+        }
+        self.purges.check_again();
+        self.adopt_copy()
+    }
+
+    pub(super) fn report_rewritten(&mut self) {
+        if self.checks.is_rewriting && self.owned.values().all(|owned| owned.restore.is_none()) {
+            self.checks.is_rewriting = false;
+            self.emit(Event::CopyRewritten);
+        }
+    }
+
+    /// A worker that only drains has no group to vouch for it. It owns partitions that do not exist, and so have
+    /// no other owner, for as long as checks find that to be so.
+    fn renew_claim_to_orphans(&mut self, missing: &BTreeSet<TopicPartition>) {
+        // One whose purge is pending may have come after the check began, and has written nothing yet.
+        let reborn = self
+            .owned
+            .keys()
+            .filter(|partition| !missing.contains(partition) && !self.purges.is_pending(partition));
+        for partition in reborn.cloned().collect::<Vec<_>>() {
+            self.handle(Request::Release(partition, Parting::Moved));
+        }
+        self.outbox.confirmed = self.checks.last_asked;
+    }
+
+    fn last_copy(&self) -> Result<Option<CopyId>, Error> {
+        let Some(topic) = self.ledger.fact(TOPIC)? else { return Ok(None) };
+        let deleted_records = format::decode(&self.ledger.fact(DELETED_RECORDS)?.unwrap_or_default())?;
+        Ok(Some(CopyId { topic: String::from_utf8_lossy(&topic).into(), deleted_records }))
+    }
+
+    /// Makes the disk the truth. The new copy may have some entries even so, which is why removals must reach it.
+    fn forget_what_was_copied(&mut self) -> Result<(), Error> {
+        let mut floor = self.checks.epoch_floor;
+        self.rewrite_all(|state| {
+            floor = floor.max(state.copy_epoch.unwrap_or(0));
+            state.copy_epoch = None;
+            state.unsynced = true;
+        })?;
+        self.checks.epoch_floor = floor;
+        Ok(())
+    }
+}

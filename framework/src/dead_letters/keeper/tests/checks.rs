@@ -1,0 +1,125 @@
+//! The copy, or the partition, goes away under the keeper.
+
+use super::*;
+
+impl Owner {
+    fn with_entry(copy: &mut CopyLog) -> Self {
+        let mut owner = Self::restored(7, copy);
+        owner.park(record());
+        owner.settle(copy);
+        owner
+    }
+
+    /// Lets the time pass after which the copy is checked again, and keeps the lease.
+    fn wait_for_a_check(&mut self) {
+        self.now.instant += Duration::from_secs(3);
+        self.keeper.handle(Request::Confirmed(self.now.instant + Duration::from_secs(1)));
+    }
+
+    fn acknowledgements(&self) -> Vec<bool> {
+        let durable = |event: &Event| match event {
+            Event::Written { durable, .. } => Some(*durable),
+            _ => None,
+        };
+        self.events.iter().filter_map(durable).collect()
+    }
+}
+
+#[test]
+fn entries_leave_the_disk_only_if_the_copy_is_still_the_same() {
+    for is_deleted in [false, true] {
+        let copy = &mut CopyLog::default();
+        let mut owner = Owner::with_entry(copy);
+        if is_deleted {
+            copy.delete();
+        }
+        owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+        owner.settle(copy);
+        assert_eq!(owner.has_entry(&record()), is_deleted);
+    }
+}
+
+#[test]
+fn a_check_that_began_before_the_release_allows_no_purge() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::with_entry(copy);
+    owner.wait_for_a_check();
+    owner.keeper.poll(owner.now).unwrap();
+    assert!(matches!(owner.keeper.poll_output(), Some(Output::Check(_))));
+
+    copy.delete();
+    owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+    owner.keeper.poll(owner.now).unwrap();
+    owner.keeper.handle(Request::SameCopy { missing: BTreeSet::new() });
+    owner.settle(copy);
+    assert!(owner.has_entry(&record()));
+}
+
+#[test]
+fn a_parking_that_the_deletion_cut_short_counts_only_once_the_new_copy_has_it() {
+    for moves in [false, true] {
+        let copy = &mut CopyLog::default();
+        let mut owner = Owner::restored(7, copy);
+        owner.park(record());
+        owner.next_write(copy).unwrap();
+        copy.delete();
+        owner.wait_for_a_check();
+        let fence = owner.next_write(copy).unwrap();
+        assert!(owner.acknowledgements().is_empty());
+
+        if moves {
+            owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+        }
+        owner.keeper.handle(Request::Produced(land(&fence, copy)));
+        owner.settle(copy);
+        assert_eq!(owner.acknowledgements(), [!moves]);
+        assert_eq!(Owner::restored(8, copy).has_entry(&record()), !moves);
+    }
+}
+
+#[test]
+fn a_tombstone_that_was_meant_for_the_old_copy_removes_nothing_from_the_new_one() {
+    let copy = &mut CopyLog::default();
+    (0..5).for_each(|_| drop(Owner::restored(7, copy)));
+    let mut owner = Owner::with_entry(copy);
+    let late = CopyRecord::Entry { id: record().id(), epoch: copy.fence - 1, entry: None };
+    copy.delete();
+    owner.wait_for_a_check();
+    owner.settle(copy);
+    copy.append(&late);
+    assert!(Owner::restored(8, copy).has_entry(&record()));
+}
+
+#[test]
+fn an_orphan_is_in_reach_until_its_partition_exists_again() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::with_entry(copy);
+    owner.missing.insert(partition());
+    owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+    owner.settle(copy);
+    assert!(owner.has_entry(&record()) && owner.keeper.reach().covers(&partition()));
+
+    owner.missing.clear();
+    owner.wait_for_a_check();
+    owner.settle(copy);
+    assert!(!owner.has_entry(&record()) && !owner.keeper.reach().covers(&partition()));
+}
+
+#[test]
+fn a_drainer_writes_no_fence_for_a_partition_that_exists() {
+    for exists in [false, true] {
+        let copy = &mut CopyLog::default();
+        Owner::with_entry(copy);
+        let fence = copy.fence;
+        let mut drainer = Owner::open(Arc::default(), Rules { consuming: false, ..rules() });
+        drainer.missing.insert(partition());
+        drainer.assign(i64::MAX, 0);
+        drainer.settle(copy);
+        if exists {
+            drainer.missing.clear();
+        }
+        drainer.now.instant += Duration::from_secs(1);
+        drainer.settle(copy);
+        assert_eq!((copy.fence > fence, drainer.has_entry(&record())), (!exists, !exists));
+    }
+}
