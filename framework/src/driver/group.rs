@@ -13,7 +13,6 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::sources::Feed;
 use super::standing::Standing;
 use super::survey::Survey;
-use super::topics::Shape;
 use super::{Driver, Mailbox, Message};
 use crate::admin::Admin;
 use crate::dead_letters::keeper::{Parting, Request};
@@ -376,5 +375,5 @@ async fn resolve(commits: Commits, admin: Admin, names: Vec<TopicPartition>) -> 
 async fn look_up_logs(admin: &Admin, partitions: &[TopicPartition]) -> Result<HashMap<String, LogId>, Error> {
     let names: BTreeSet<_> = partitions.iter().map(|partition| partition.topic().to_owned()).collect();
     let topics = admin.existing_topics(&Vec::from_iter(names)).await?;
-    Ok(topics.iter().map(|topic| (topic.name.clone(), Shape::of(topic).log)).collect())
+    Ok(topics.iter().map(|topic| (topic.name.clone(), topic.log())).collect())
 }

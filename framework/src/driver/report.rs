@@ -167,7 +167,7 @@ impl Reporter {
             Rebalance::Lose(names) => {
                 tracing::warn!(
                     partitions = list(names),
-                    "the group has dropped this worker; rejoining, and some records will repeat"
+                    "the group has dropped this worker, or these partitions no longer exist; rejoining, and some records may repeat"
                 );
             }
         }

@@ -130,19 +130,13 @@ impl Driver {
         self.subscribe_if_due()
     }
 
-    /// Offsets and dead letters mean nothing on another cluster, so nothing more may be committed. An empty id is
-    /// one that is not known.
+    /// On another cluster nothing more may be committed, not even for a stop.
     pub(super) fn check_cluster(&mut self, found: &str) -> Result<(), Error> {
-        let expected = self.group.admin.cluster_id();
-        if found == expected || found.is_empty() || expected.is_empty() {
-            return Ok(());
+        let checked = self.group.admin.check_cluster(found);
+        if checked.is_err() {
+            self.engine.handle_lost(&self.sources.fed_ids());
         }
-        let error = Error::config(format!(
-            "`brokers` led to the cluster {expected} at the start, and now leads to the cluster {found}; point it \
-             back, or to move, check the group's offsets there and restart with dead_letters.adopt = true"
-        ));
-        self.engine.handle_lost(&self.sources.fed_ids());
-        Err(error)
+        checked
     }
 
     fn take_listing(&mut self, now: Instant, listing: &Result<(), Error>) {

@@ -49,10 +49,7 @@ pub(super) enum Change {
 
 impl Shape {
     pub(super) fn of(topic: &Topic) -> Self {
-        Self {
-            log: topic.id.map_or_else(LogId::default, |id| LogId(id.as_u128())),
-            partitions: topic.partitions.len(),
-        }
+        Self { log: topic.log(), partitions: topic.partitions.len() }
     }
 }
 

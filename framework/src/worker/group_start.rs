@@ -25,24 +25,46 @@ pub(super) async fn prepare(
     store: &Store,
     copy: Option<&CopyTopic>,
 ) -> Result<(), Error> {
+    let past = Past::of_store(config, store)?;
+    match config.start {
+        _ if topics.is_empty() => Ok(()),
+        Start::Latest => check_group(config, admin, topics, past, copy).await,
+        Start::Earliest if copy.is_none() && past.lost_topics(topics).is_empty() => Ok(()),
+        Start::Earliest => match check_group(config, admin, topics, past, copy).await {
+            // The check only spares repeats here, which is not worth a failed start.
+            Err(error) if error.kind() != ErrorKind::Config => {
+                tracing::warn!(%error, "starting without knowing whether the group still has its commits");
+                Ok(())
+            }
+            checked => checked,
+        },
+    }
+}
+
+async fn check_group(
+    config: &Config,
+    admin: &Admin,
+    topics: &[Topic],
+    mut past: Past,
+    copy: Option<&CopyTopic>,
+) -> Result<(), Error> {
     let group = &config.group;
-    if topics.is_empty() || !is_blank(admin, group).await? {
+    if !admin.is_blank_group(group).await? {
         return Ok(());
     }
-    let past = Past::read(config, store, copy).await?;
-    if past.consumed.is_empty() {
-        return if config.start == Start::Latest {
-            commit_the_ends(admin, group, topics).await
-        } else {
-            Ok(())
-        };
+    if let Some(copy) = copy {
+        let survey = copy.survey().await?;
+        // What an adopted copy shows may be another group's past.
+        if survey.group.is_none_or(|first_user| first_user == *group) {
+            past.consumed.extend(survey.consumed);
+        }
     }
-    let lost = topics
-        .iter()
-        .filter(|topic| past.has_lost_its_place(&topic.name, log_of(topic), topic.partitions.len()));
-    let lost: Vec<_> = lost.map(|topic| &*topic.name).collect();
+    if past.consumed.is_empty() && config.start == Start::Latest {
+        return commit_the_ends(admin, group, topics).await;
+    }
+    let lost = past.lost_topics(topics);
     // What the copy shows may be the work of another worker, which has started the group a moment ago.
-    if lost.is_empty() || !is_blank(admin, group).await? {
+    if lost.is_empty() || !admin.is_blank_group(group).await? {
         return Ok(());
     }
     Err(Error::config(format!(
@@ -54,7 +76,7 @@ pub(super) async fn prepare(
 }
 
 impl Past {
-    async fn read(config: &Config, store: &Store, copy: Option<&CopyTopic>) -> Result<Self, Error> {
+    fn of_store(config: &Config, store: &Store) -> Result<Self, Error> {
         let commits = store.entries().last_commits(&config.group)?;
         let mut consumed: Vec<_> =
             commits.iter().map(|(partition, last)| (partition.clone(), last.log())).collect();
@@ -65,13 +87,13 @@ impl Past {
                 consumed.push((partition, LogId::default()));
             }
         }
-        if let Some(copy) = copy {
-            let survey = copy.survey().await?;
-            if survey.group.is_none_or(|group| group == config.group) {
-                consumed.extend(survey.consumed);
-            }
-        }
         Ok(Self { commits, consumed })
+    }
+
+    fn lost_topics<'a>(&self, topics: &'a [Topic]) -> Vec<&'a str> {
+        let is_lost =
+            |topic: &&Topic| self.has_lost_its_place(&topic.name, topic.log(), topic.partitions.len());
+        topics.iter().filter(is_lost).map(|topic| &*topic.name).collect()
     }
 
     /// Whether the group has consumed this life of the topic, and the store cannot say how far in every partition.
@@ -88,17 +110,13 @@ impl Past {
     }
 }
 
-fn log_of(topic: &Topic) -> LogId {
-    LogId(topic.id.map_or(0, |id| id.as_u128()))
-}
-
 /// Commits before the group has members. Any partition that has no commit after this is newer than the group, and
 /// is read from its beginning.
 async fn commit_the_ends(admin: &Admin, group: &str, topics: &[Topic]) -> Result<(), Error> {
     let reset = Reset::to(Position::Latest).topics(topics.iter().map(|topic| &topic.name)).create_group(true);
     let commit = async {
         let plan = admin.plan_reset(group, &reset).await?;
-        if is_blank(admin, group).await? {
+        if admin.is_blank_group(group).await? {
             admin.apply_reset(&plan).await?;
             tracing::info!(group, "the group is new, so it starts at the end of its topics");
         }
@@ -106,18 +124,8 @@ async fn commit_the_ends(admin: &Admin, group: &str, topics: &[Topic]) -> Result
     };
     match commit.await {
         // If the group is no longer new, another worker has got there first, which is as good.
-        Err(error) if is_blank(admin, group).await? => Err(error),
+        Err(error) if admin.is_blank_group(group).await? => Err(error),
         _ => Ok(()),
-    }
-}
-
-/// Whether Kafka has neither members nor commits for the group.
-async fn is_blank(admin: &Admin, group: &str) -> Result<bool, Error> {
-    match admin.describe_group(group).await {
-        Ok(group) => Ok(group.members.is_empty()
-            && group.partitions.iter().all(|partition| partition.committed.is_none())),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
-        Err(error) => Err(error),
     }
 }
 

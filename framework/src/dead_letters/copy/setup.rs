@@ -59,21 +59,26 @@ impl CopyClient {
         let connection = config.connection();
         let max_message_bytes = traits.max_message_bytes;
         let partitions = topic.partitions.len() as u32;
-        let mut scanner = Scanner::open(&connection, &config.group, name)?;
-        let (scanner, found) = blocking("pawl-layout", move || {
-            let found = look_for_layout(&mut scanner, partitions)?;
-            Ok((scanner, found))
-        })
-        .await?;
-        let sink = match found {
-            Found::Layout(layout) => {
-                Sink::open(&connection, name, check_layout(name, layout, config, &topic)?, max_message_bytes)?
-            }
+        let open_sink = |layout| Sink::open(&connection, name, layout, max_message_bytes);
+        let (scanner, found) =
+            read_layout(Scanner::open(&connection, &config.group, name)?, partitions).await?;
+        let (scanner, sink) = match found {
+            Found::Layout(layout) => (scanner, open_sink(check_layout(name, layout, config, &topic)?)?),
             Found::Homes(homes) => {
-                let layout = layout_of(&homes, &config.group, partitions).ok_or_else(|| foreign(name))?;
-                let sink = Sink::open(&connection, name, layout, max_message_bytes)?;
+                let mut sink =
+                    open_sink(layout_of(&homes, &config.group, partitions).ok_or_else(|| foreign(name))?)?;
                 write_layout(&sink).await?;
-                sink
+                // Another worker may have written a different one just before. Readers take the first, and
+                // compaction keeps the last, so that one is written again.
+                let (scanner, first) = read_layout(scanner, partitions).await?;
+                if let Found::Layout(first) = first
+                    && first != sink.layout
+                {
+                    sink.layout = first.clone();
+                    write_layout(&sink).await?;
+                    check_layout(name, first, config, &topic)?;
+                }
+                (scanner, sink)
             }
         };
         Ok(Self { sink, scanner, max_message_bytes })
@@ -104,6 +109,14 @@ enum Found {
 
 /// Each source partition that has records in the copy, with the partition that holds them.
 type Homes = BTreeSet<(TopicPartition, i32)>;
+
+async fn read_layout(mut scanner: Scanner, partitions: u32) -> Result<(Scanner, Found), Error> {
+    blocking("pawl-layout", move || {
+        let found = look_for_layout(&mut scanner, partitions)?;
+        Ok((scanner, found))
+    })
+    .await
+}
 
 /// The layout is the first record ever written, so this usually reads little.
 fn look_for_layout(scanner: &mut Scanner, partitions: u32) -> Result<Found, Error> {

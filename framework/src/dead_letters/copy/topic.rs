@@ -179,7 +179,10 @@ impl CopyTopic {
         partitions: &BTreeSet<TopicPartition>,
     ) -> Result<Option<BTreeSet<TopicPartition>>, Error> {
         let missing = self.missing(partitions).await?;
-        match self.identify().await {
+        let id = self.identify().await;
+        // No copy is to be created there, and no partition to be judged by what that cluster lacks.
+        self.admin.check_cluster(&self.admin.last_cluster_id())?;
+        match id {
             Ok(id) => Ok(id.has_all_of(known).then_some(missing)),
             Err(error) if is_missing(&error) => Ok(None),
             Err(error) => Err(error),
@@ -193,7 +196,7 @@ impl CopyTopic {
 
     async fn identify(&self) -> Result<CopyId, Error> {
         let topic = self.admin.topic(&self.name).await?;
-        let id = topic.id.map_or(0, |id| id.as_u128());
+        let id = topic.log().0;
         let offsets = self.admin.offset_ranges(&[topic]).await?;
         Ok(CopyId {
             topic: format!("{}/{}/{id:x}", self.admin.cluster_id(), self.name),

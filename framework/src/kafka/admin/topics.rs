@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::call::{Fault, Place};
 use super::{Admin, RETRY_PAUSE, is_not_found, requests};
 use crate::config::check_topic_name;
+use crate::engine::LogId;
 use crate::{Error, ErrorKind};
 
 /// librdkafka's limits.
@@ -227,6 +228,10 @@ pub struct Topic {
 }
 
 impl Topic {
+    pub(crate) fn log(&self) -> LogId {
+        self.id.map_or_else(LogId::default, |id| LogId(id.as_u128()))
+    }
+
     pub(super) fn check_has(&self, partition: i32) -> Result<(), Error> {
         if self.partitions.iter().any(|existing| existing.id == partition) {
             return Ok(());
