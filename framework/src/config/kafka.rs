@@ -107,7 +107,10 @@ fn written_number(value: &str) -> Option<f64> {
 
 /// librdkafka drops whatever follows a number's digits, and whatever does not fit in 32 bits.
 fn is_misread(name: &str, value: &str) -> bool {
-    let Some(read) = properties::number(name, value) else { return false };
+    let Some(read) = properties::number(name, value) else {
+        // What it has read may be out of range, as the 5 of "5MB" is.
+        return written_number(value).is_none() && properties::is_out_of_range(name, value);
+    };
     // The one property that takes a fraction, which librdkafka shows rounded.
     written_number(value).is_none_or(|written| written != read && name != "linger.ms")
 }

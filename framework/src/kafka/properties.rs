@@ -32,6 +32,10 @@ pub(crate) fn number(name: &str, value: &str) -> Option<f64> {
     native.get(name).ok()?.parse().ok()
 }
 
+pub(crate) fn is_out_of_range(name: &str, value: &str) -> bool {
+    matches!(check(name, value), Err(Refusal::Invalid(reason)) if reason.contains("outside allowed range"))
+}
+
 /// Whether librdkafka was built with Kerberos.
 pub(crate) fn has_gssapi() -> bool {
     check("builtin.features", "sasl_gssapi").is_ok()

@@ -75,6 +75,17 @@ fn a_write_that_is_always_refused_ends_the_worker_and_loses_nothing() {
 }
 
 #[test]
+fn a_broker_that_does_not_know_a_topic_yet_neither_stops_the_worker_nor_weakens_its_copy() {
+    let s = copied_on(Config::default());
+    s.recreate_topic(1, &[("max.message.bytes", "9000000")]);
+    let unknown = Fault::fail(Api::DescribeConfigs, ErrorCode::UnknownTopicOrPartition).client("a").times(3);
+    let unknown = s.broker().inject(unknown);
+    s.worker("a").start().wait_to_own(1);
+    let settings = s.block_on(s.admin().topic_configs(&copy_topic(&s))).unwrap();
+    assert_eq!((unknown.hits(), &*settings["max.message.bytes"].value), (3, "72000000"));
+}
+
+#[test]
 fn a_worker_runs_on_a_cluster_that_has_no_id() {
     let s = copied_on(Config::default().without_cluster_id());
     assert_eq!(s.admin().cluster_id(), "");

@@ -21,6 +21,7 @@ fn a_number_with_a_unit_or_any_other_tail_is_refused() {
         ("linger.ms", "nan"),
         ("max.in.flight", "6x"),
         ("batch.size", "1MB"),
+        ("message.max.bytes", "5MB"),
     ] {
         let variable = format!("PAWL_KAFKA__{}", name.replace('.', "_"));
         let loaded = Sources::default().with_variables([("PAWL_BROKERS", "127.0.0.1:1"), (&variable, value)]);

@@ -1,7 +1,6 @@
 //! Every open connection swallows its bytes, as after a firewall has lost its state. New connections work.
 
-use pawl_broker::{Api, Fault};
-use pawl_tests::{Kafka, Scenario};
+use pawl_tests::{Act, Input, Kafka, Scenario};
 
 use crate::scenarios::parked::{copy_topic, hopeless, wait_for_entries};
 
@@ -45,9 +44,20 @@ fn a_worker_takes_over_a_partition_and_its_entries_after_its_connections_fell_si
 }
 
 #[test]
-fn a_join_may_take_longer_than_any_other_request() {
-    let s = Scenario::new(Kafka::embedded(), 1);
-    s.set("kafka.socket.timeout.ms", 1100);
-    let _slow = s.broker().inject(Fault::delay(Api::JoinGroup, std::time::Duration::from_secs(3)));
-    s.worker("a").start().wait_to_own(1);
+fn a_join_may_outlast_the_commits_that_time_out_behind_it() {
+    let s = Scenario::new(Kafka::embedded(), 2);
+    s.set("kafka.socket.timeout.ms", 2000).set("concurrency", 2);
+    let a = s.worker("a").start();
+    let dead = s.worker("dead").set("kafka.session.timeout.ms", 20_000).spawn();
+    a.wait_to_own(1);
+    dead.wait_to_own(1);
+    dead.kill();
+
+    // The group waits a whole session for the dead member, while `a` finishes records and commits them.
+    let newcomer = s.worker("newcomer").start();
+    s.produce((0..200).map(|n| Input::new(Act::Sleep(100)).partition(n % 2).key(n)));
+    newcomer.wait_to_own(1);
+    a.wait_to_log("raise socket.timeout.ms");
+    s.wait_for_the_end();
+    assert!((0..200).all(|serial| s.calls(serial).len() == 1));
 }

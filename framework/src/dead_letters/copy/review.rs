@@ -36,8 +36,12 @@ impl Needs {
         for source in sources {
             match Traits::of(admin, source).await {
                 Ok(source) => needs.include(&source),
-                // It was deleted a moment ago.
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    // A deleted topic needs nothing. A new one, which that broker has not heard of yet, does.
+                    if !admin.existing_topics(std::slice::from_ref(&source.name)).await?.is_empty() {
+                        return Err(error);
+                    }
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use pawl::admin::NewTopic;
 use pawl::ops::Filter;
 use pawl::{Connection, Message, Producer};
 use pawl_tests::{Act, Input, Kafka, Scenario, Switch, Worker};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
+use super::copy_setup::create_copy;
 use super::{at, copied, copy_topic, discard, hopeless, offsets, replace_disk, replay, wait_for_entries};
 
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
@@ -198,13 +198,6 @@ fn mend_all(s: &Scenario, name: &str, count: usize) {
 fn assert_refused(worker: &Worker, reason: &str) {
     let (code, line) = worker.wait_to_fail();
     assert!(code == 2 && line.contains(reason), "{code}: {line}");
-}
-
-/// With one partition.
-fn create_copy(s: &Scenario, configs: &[(&str, &str)]) {
-    let topic = NewTopic::new(copy_topic(s), 1).config(COMPACT.0, COMPACT.1);
-    let topic = configs.iter().fold(topic, |topic, &(key, value)| topic.config(key, value));
-    s.block_on(s.admin().create_topic(&topic)).unwrap();
 }
 
 fn write_to_copy(s: &Scenario, key: &str) {
