@@ -48,42 +48,46 @@ pub mod config;
 mod dead_letters;
 mod driver;
 mod engine;
-mod error;
-mod failure;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod handle;
 pub mod handler;
 mod kafka;
+#[cfg(test)]
+mod layers;
+mod model;
 pub mod ops;
 mod pool;
-mod record;
+mod properties;
 mod runtime;
 #[cfg(test)]
 mod simulation;
 pub mod status;
-mod subscription;
 pub mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(test)]
+mod waiting;
 mod worker;
 
 pub use async_trait::async_trait;
 
 pub use self::batch::{Batch, BatchHandler};
+pub use self::config::token::{Token, TokenProvider};
 pub use self::config::{Config, Connection};
 pub use self::dead_letters::Exhausted;
-pub use self::error::{Error, ErrorKind};
-pub use self::failure::{Failure, Permanent, ResultExt};
+pub use self::handle::Handle;
 pub use self::handler::Handler;
 #[doc(hidden)]
 pub use self::kafka::CONSUMER_DEFAULTS;
-pub use self::kafka::{Delivery, Message, Producer, SendError, Sent, Token, TokenProvider, admin};
-pub use self::record::{
-    Header, Headers, ParseRecordIdError, Record, RecordBuilder, RecordId, TopicPartition,
+pub use self::kafka::{Delivery, Message, Producer, SendError, Sent, admin};
+pub use self::model::{
+    Error, ErrorKind, Failure, Header, Headers, ParseRecordIdError, Permanent, Record, RecordBuilder,
+    RecordId, ResultExt, TopicPartition,
 };
 pub use self::status::Status;
+pub use self::worker::Worker;
 #[cfg(feature = "webhook")]
 #[doc(hidden)]
 pub use self::worker::webhook::{http_cause, http_client};
-pub use self::worker::{Handle, Worker};

@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::engine::Failed;
-use crate::pool::Signal;
+use crate::model::Failed;
+use crate::model::Signal;
 use crate::{Failure, Record};
 
 /// The records of one call of a [`BatchHandler`](crate::BatchHandler). Clones are cheap, and are the same batch.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Config, Ordering, Schedule, Secret, Start};
 use crate::Error;
-use crate::kafka::TokenProvider;
+use crate::TokenProvider;
 
 /// Builds a [`Config`] in code. The defaults and the meaning of each setting are given with its field.
 #[derive(Clone, Debug)]

@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use super::{KafkaSettings, Sources, validate};
 use crate::Error;
-use crate::kafka::{TokenProvider, TokenSource, properties};
+use crate::config::{TokenProvider, TokenSource};
+use crate::properties;
 
 /// How to reach a cluster and log in to it. Making one opens no socket.
 ///

@@ -6,7 +6,7 @@ use std::fmt;
 use super::keys;
 use super::secret::{HIDDEN, Secret};
 use crate::Error;
-use crate::kafka::properties::{self, Refusal};
+use crate::properties::{self, Refusal};
 
 /// Properties for [librdkafka](https://github.com/confluentinc/librdkafka/blob/master/CONFIGURATION.md).
 ///

@@ -112,7 +112,7 @@ pub(super) fn advice(key: &str) -> String {
         format!("move `{last}` above the first [section]")
     } else if let (Some(meant), None) = (namesakes.next(), namesakes.next()) {
         format!("did you mean `{meant}`?")
-    } else if crate::kafka::properties::exists(key) || nearest(first_part(key), ["kafka"]).is_some() {
+    } else if crate::properties::exists(key) || nearest(first_part(key), ["kafka"]).is_some() {
         "librdkafka's properties go under [kafka]".into()
     } else {
         let siblings: Vec<_> = names().filter(|name| first_part(name) == first_part(key)).collect();

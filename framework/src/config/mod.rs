@@ -7,8 +7,10 @@ mod kafka;
 mod keys;
 mod secret;
 mod sources;
+mod subscription;
 #[cfg(test)]
 mod tests;
+pub(crate) mod token;
 mod units;
 mod validate;
 
@@ -22,10 +24,11 @@ pub use self::connection::Connection;
 pub use self::kafka::KafkaSettings;
 pub use self::secret::Secret;
 pub use self::sources::{Section, Sources};
+pub(crate) use self::subscription::{Subscription, is_pattern};
+pub(crate) use self::token::{TokenProvider, TokenSource};
 pub use self::units::{parse_duration, parse_size};
-pub(crate) use self::validate::{check_concurrency, check_rate_limit, check_topic_name};
+pub(crate) use self::validate::{check_concurrency, check_rate_limit};
 use crate::Error;
-use crate::kafka::{TokenProvider, TokenSource};
 
 /// Everything that a worker needs to know. Only `brokers`, `group` and `topics` have no default.
 ///

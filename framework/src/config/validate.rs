@@ -7,9 +7,9 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 
-use super::{Config, Ordering, Schedule};
+use super::{Config, Ordering, Schedule, Subscription};
 use crate::Error;
-use crate::subscription::Subscription;
+use crate::model::check_topic_name;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_hours(1);
@@ -112,14 +112,6 @@ pub(crate) fn check_concurrency(calls: usize) -> Result<(), Error> {
 
 pub(crate) fn check_rate_limit(limit: Option<f64>) -> Result<(), Error> {
     limit.map_or(Ok(()), |rate| within("rate_limit", rate, 0.001..=1e9))
-}
-
-/// Kafka's own rule for the name of a topic.
-pub(crate) fn check_topic_name(name: &str) -> Result<(), Error> {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    ensure((1..=249).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != "..", || {
-        format!("\"{name:.260}\" is not a topic name: use 1 to 249 ASCII letters, digits, '.', '_' and '-'")
-    })
 }
 
 pub(super) fn check_brokers(brokers: &str) -> Result<(), Error> {

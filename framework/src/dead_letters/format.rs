@@ -5,7 +5,7 @@
 
 use prost::Message;
 
-use crate::record::{Header, Position};
+use crate::model::{Header, Position};
 use crate::{Error, ErrorKind, Record, RecordId};
 
 /// Where a dead letter stands.

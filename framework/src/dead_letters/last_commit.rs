@@ -8,7 +8,7 @@ use super::entries::Entries;
 use super::format;
 use super::keys::{self, Table};
 use super::tables::Batch;
-use crate::engine::{Commit, LogId};
+use crate::model::{Commit, LogId};
 use crate::{Error, TopicPartition};
 
 /// A commit that the group once had. Later owners may have gone further, so starting here can only repeat records.

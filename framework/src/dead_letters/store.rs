@@ -13,10 +13,11 @@ use tokio::sync::{oneshot, watch};
 use super::copy::{Courier, News, OpenCopy};
 use super::directory::Directory;
 use super::entries::Entries;
-use super::keeper::{Event, Keeper, Now, Output, Reach, Reply, Request, Rules, Tenure, Visit};
+use super::keeper::{Assignment, Keeper, Now, Output, Reach, Reply, Request, Rules, StoreEvent, Visit};
 use super::notices::{Channel, Exhausted};
 use super::tally::Tally;
-use crate::engine::LogId;
+use crate::engine::StoreRequest;
+use crate::model::LogId;
 use crate::{Error, ErrorKind, TopicPartition};
 
 /// Due times are on the calendar, which can jump, so the writer never sleeps on one for longer than this.
@@ -67,7 +68,7 @@ impl Store {
         directory: Directory,
         rules: Rules,
         copy: Option<OpenCopy>,
-        events: impl Fn(Event) + Send + 'static,
+        events: impl Fn(StoreEvent) + Send + 'static,
     ) -> Result<Self, Error> {
         let path = Arc::new(directory.path().to_owned());
         let keeper = Keeper::open(directory.into_tables()?, rules)?;
@@ -84,7 +85,7 @@ impl Store {
             match written.unwrap_or_else(panicked) {
                 Ok(closed) => drop(closed),
                 Err(error) => {
-                    events(Event::Failed(error.clone()));
+                    events(StoreEvent::Failed(error.clone()));
                     failed.send_replace(Some(error));
                 }
             }
@@ -92,8 +93,8 @@ impl Store {
         Ok(store)
     }
 
-    pub(crate) fn send(&self, request: Request) {
-        self.inbox.0.send(request);
+    pub(crate) fn send(&self, request: StoreRequest) {
+        self.inbox.0.send(request.into());
     }
 
     /// Runs `work` on the writer's thread, and returns once what it changed is durable.
@@ -113,8 +114,8 @@ impl Store {
     pub(crate) async fn adopt_orphans(&self, orphans: BTreeSet<TopicPartition>) -> Result<(), Error> {
         for partition in orphans {
             // No record of it will be read again, as if the commit had passed them all.
-            let (tenure, start) = (Tenure { partition, number: 0 }, Some(i64::MAX));
-            self.send(Request::Assign { tenure, start, log: LogId::default() });
+            let (assignment, start) = (Assignment { partition, number: 0 }, Some(i64::MAX));
+            self.send(StoreRequest::Assign { assignment, start, log: LogId::default() });
         }
         while !self.ask_writer().await?.restoring.is_empty() {
             tokio::time::sleep(RESTORE_LOOK_INTERVAL).await;
@@ -253,7 +254,7 @@ fn write(
     mut keeper: Keeper,
     inputs: &Receiver<Input>,
     copy: Option<(OpenCopy, Inbox)>,
-    events: &impl Fn(Event),
+    events: &impl Fn(StoreEvent),
 ) -> Result<Vec<oneshot::Sender<()>>, Error> {
     let mut copy = copy.map(|(copy, inbox)| Courier::start(copy, inbox)).transpose()?;
     let mut closers = Vec::new();
@@ -264,7 +265,7 @@ fn write(
                 (Output::Event(event), _) => events(event),
                 (Output::Reply(Reply(reply), durable), _) => reply(durable),
                 (Output::Produce(records), Some(copy)) => copy.produce(records),
-                (Output::Read(tenure, from), Some(copy)) => copy.read(tenure, from),
+                (Output::Read(assignment, from), Some(copy)) => copy.read(assignment, from),
                 (Output::Check(partitions), Some(copy)) => copy.check(partitions),
                 (Output::Produce(_) | Output::Read(..) | Output::Check(_), None) => {
                     unreachable!("only a store with a copy uses it")

@@ -3,8 +3,7 @@
 use std::time::Instant;
 
 use super::Driver;
-use crate::dead_letters::LastCommit;
-use crate::dead_letters::keeper::{Event, Request};
+use crate::dead_letters::keeper::{StoreEvent, StoreRequest};
 use crate::engine::{Action, Commit, CommitOutcome, LaneKey, Notice, PartitionId, Phase};
 use crate::{Record, TopicPartition};
 
@@ -13,21 +12,20 @@ impl Driver {
         while let Some(action) = self.engine.poll_action() {
             match action {
                 Action::Commit(commits) => self.commit(now, &commits),
-                Action::Confirmed(sent) => self.store.send(Request::Confirmed(sent)),
+                Action::Confirmed(sent) => self.store.send(StoreRequest::Confirmed(sent)),
                 Action::Remember(id, log, commit) => {
-                    let last = LastCommit::new(&self.config.group, log, commit);
-                    self.store.send(Request::Remember(self.sources[id].name.clone(), last));
+                    self.store.send(StoreRequest::Remember(self.sources[id].name.clone(), log, commit));
                 }
                 Action::Write { ticket, record, lane, change } => {
                     let lane = self.sources.stored_lane(&record, lane);
-                    self.store.send(Request::Write { ticket, record, lane, change });
+                    self.store.send(StoreRequest::Write { ticket, record, lane, change });
                 }
-                Action::Mark(record) => self.store.send(Request::Mark(record.id())),
-                Action::Unmark(record) => self.store.send(Request::Unmark(record.id())),
+                Action::Mark(record) => self.store.send(StoreRequest::Mark(record.id())),
+                Action::Unmark(record) => self.store.send(StoreRequest::Unmark(record.id())),
                 Action::Replays(id, access) => {
-                    self.store.send(Request::Replays(self.sources[id].name.clone(), access))
+                    self.store.send(StoreRequest::Replays(self.sources[id].name.clone(), access))
                 }
-                Action::ReplayLimit(limit) => self.store.send(Request::ReplayLimit(limit)),
+                Action::ReplayLimit(limit) => self.store.send(StoreRequest::ReplayLimit(limit)),
                 Action::Recall => self.pool.recall(),
                 Action::Interrupt(id) => self.pool.interrupt(id),
                 Action::Abort(id) => self.pool.abort(id),
@@ -40,20 +38,20 @@ impl Driver {
         }
     }
 
-    pub(super) fn take_store_event(&mut self, now: Instant, event: Event) {
+    pub(super) fn take_store_event(&mut self, now: Instant, event: StoreEvent) {
         match event {
-            Event::Written { ticket, durable } => self.engine.handle_written(ticket, durable),
-            Event::Marked { deaths } => self.engine.handle_marked(now, deaths),
-            Event::Due { record, lane, due } => {
+            StoreEvent::Written { ticket, durable } => self.engine.handle_written(ticket, durable),
+            StoreEvent::Marked { deaths } => self.engine.handle_marked(now, deaths),
+            StoreEvent::Due { record, lane, due } => {
                 let id = self.sources.id(&TopicPartition::new(record.topic(), record.partition()));
                 self.engine.handle_due(now, self.sources.arrival(id, record, lane), due);
             }
-            Event::Blocked(lanes) => {
+            StoreEvent::Blocked(lanes) => {
                 lanes
                     .into_iter()
                     .for_each(|(lane, blocked)| self.engine.handle_blocked(LaneKey(lane), blocked));
             }
-            Event::Restored(tenure, restored) => {
+            StoreEvent::Restored(tenure, restored) => {
                 let id = self.sources.id(&tenure.partition);
                 let source = &mut self.sources[id];
                 if let Some(feed) = source.feed.as_mut().filter(|_| source.tenure == tenure.number) {
@@ -62,11 +60,11 @@ impl Driver {
                     self.reporter.note_suspects(&tenure.partition, restored.suspects);
                 }
             }
-            Event::WantsCommit => self.engine.commit_soon(),
-            Event::CopyRewritten => tracing::info!("the topic copy is whole again"),
-            Event::Exhausted(count) => self.reporter.note_exhausted(count),
-            Event::Full(stopped_at) => self.reporter.note_full(stopped_at, self.store.path()),
-            Event::Failed(error) => {
+            StoreEvent::WantsCommit => self.engine.commit_soon(),
+            StoreEvent::CopyRewritten => tracing::info!("the topic copy is whole again"),
+            StoreEvent::Exhausted(count) => self.reporter.note_exhausted(count),
+            StoreEvent::Full(stopped_at) => self.reporter.note_full(stopped_at, self.store.path()),
+            StoreEvent::Failed(error) => {
                 self.store_failed = true;
                 self.fail(now, error);
             }

@@ -15,7 +15,7 @@ use super::standing::Standing;
 use super::survey::Survey;
 use super::{Driver, Mailbox, Message};
 use crate::admin::Admin;
-use crate::dead_letters::keeper::{Parting, Request};
+use crate::dead_letters::keeper::{Departure, StoreRequest};
 use crate::engine::{Commit, CommitOutcome, LogId, PartitionId, Phase};
 use crate::kafka::{Absence, Commits, Rebalance};
 use crate::runtime::{Throttle, blocking};
@@ -186,11 +186,11 @@ impl Driver {
 
     pub(super) fn note_released(&mut self, id: PartitionId) {
         let parting = match self.blocked {
-            Some(blocked) if blocked == id => Parting::Failed,
-            _ if self.engine.is_stopping() => Parting::Stopped,
-            _ => Parting::Moved,
+            Some(blocked) if blocked == id => Departure::Failed,
+            _ if self.engine.is_stopping() => Departure::Stopped,
+            _ => Departure::Moved,
         };
-        self.store.send(Request::Release(self.sources[id].name.clone(), parting));
+        self.store.send(StoreRequest::Release(self.sources[id].name.clone(), parting));
         self.mailbox.bell.ring();
     }
 

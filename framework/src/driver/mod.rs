@@ -31,13 +31,13 @@ pub(crate) use self::sources::LaneKeyFn;
 use self::sources::Sources;
 use self::survey::Surveys;
 use crate::admin::Admin;
+use crate::config::Subscription;
 use crate::dead_letters::Store;
-use crate::dead_letters::keeper::Event;
+use crate::dead_letters::keeper::StoreEvent;
 use crate::engine::{self, Engine, PartitionId, Report};
 use crate::kafka::{Consumer, Fetched};
 use crate::pool::{Blocked, Pool};
 use crate::runtime::Bell;
-use crate::subscription::Subscription;
 use crate::{Config, Error, ErrorKind, Record, Status, TopicPartition};
 
 /// How often the driver polls librdkafka unasked, and looks for trouble that announces itself to nobody.
@@ -62,7 +62,7 @@ pub(crate) struct Mailbox {
 pub(crate) enum Message {
     Stop,
     Fail(Error),
-    Store(Event),
+    Store(StoreEvent),
     Group(GroupEvent),
     Command(Command, oneshot::Sender<Status>),
     Park(ParkOrder),

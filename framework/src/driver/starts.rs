@@ -1,7 +1,7 @@
 //! Where a newly assigned partition starts.
 
 use super::{Driver, Message};
-use crate::dead_letters::keeper::{Request, Tenure};
+use crate::dead_letters::keeper::{Assignment, StoreRequest};
 use crate::engine::{Commit, LogId, PartitionId};
 
 impl Driver {
@@ -22,8 +22,8 @@ impl Driver {
             tracing::warn!(partition = %source.name, "the commit is for an earlier topic of this name; reading from the beginning");
         }
         source.tenure += 1;
-        self.store.send(Request::Assign {
-            tenure: Tenure { partition: source.name.clone(), number: source.tenure },
+        self.store.send(StoreRequest::Assign {
+            assignment: Assignment { partition: source.name.clone(), number: source.tenure },
             start,
             log,
         });

@@ -11,10 +11,10 @@ use super::owners::Owners;
 use super::topics::{Change, Shape, Topics};
 use crate::admin::{self, Admin};
 use crate::config::Ordering;
+use crate::config::Subscription;
 use crate::engine::Phase;
 use crate::kafka::CONSUMER_DEFAULTS;
 use crate::runtime::Throttle;
-use crate::subscription::Subscription;
 use crate::{Config, Error};
 
 const INTERVAL: Duration = Duration::from_secs(3);
@@ -220,7 +220,7 @@ async fn survey(
         known.into_iter().map(|(name, topic)| (name, topic.as_ref().map(Shape::of))).collect();
     // A listing only ever adds, so one that fails or lacks a topic drops nothing.
     let listing = match to_list {
-        Some(subscription) => Some(subscription.list_matches(&admin).await.map(|matches| {
+        Some(subscription) => Some(admin.matching_topics(&subscription).await.map(|matches| {
             topics.extend(matches.iter().map(|topic| (topic.name.clone(), Some(Shape::of(topic)))));
         })),
         None => None,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::admin::Topic;
-use crate::engine::LogId;
+use crate::model::LogId;
 
 /// How long a topic that a pattern matched must be missing to be dropped. A broker that lags behind the others may
 /// deny a topic for a moment.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::gate::{Isolation, Stage};
 use super::lanes::{Queue, Step};
-use super::{Action, Call, Change, End, Engine, Failed, Job, LaneId, Next, PartitionId, Report};
+use super::{Action, Call, End, Engine, EntryChange, Failed, Job, LaneId, Next, PartitionId, Report};
 
 /// A record that has killed the process this often, running alone, is parked.
 const FATAL_DEATHS: u32 = 3;
@@ -103,7 +103,7 @@ impl<R: Clone> Engine<R> {
             Step::Run(queue) => return Some(queue),
             Step::Hold => {
                 for task in self.lanes.take_waiting(lane, Queue::Fresh) {
-                    self.write(lane, task, Change::Hold);
+                    self.write(lane, task, EntryChange::Hold);
                 }
             }
             Step::Wait | Step::Closed => {}

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::offsets::{ClusterId, Commit, LogId};
+use super::store::{EntryChange, ReplayAccess, Ticket};
 use crate::config::{Config, Ordering, Schedule};
+use crate::model::{ClusterId, Commit, Failed, LogId};
 
 const MAX_LEASE: Duration = Duration::from_secs(5);
 
@@ -68,10 +69,6 @@ pub(crate) struct LaneKey(pub(crate) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LaneId(pub(super) usize);
 
-/// Pairs a write to the store with its acknowledgement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Ticket(pub(super) usize);
-
 /// A record from Kafka or from the store.
 #[derive(Debug)]
 pub(crate) struct Arrival<R> {
@@ -88,28 +85,6 @@ pub(crate) struct Read {
     pub(crate) leader_epoch: i32,
     /// Whether the store has an entry for it already, which finishes it without a call.
     pub(crate) parked: bool,
-}
-
-/// What the store knows about an entry that is due.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Due {
-    /// The calls before this one.
-    pub(crate) calls: u32,
-    /// Which replay this is. Zero for a record that was only held, and has never failed.
-    pub(crate) replay: u32,
-    /// Whether the process has repeatedly died while this entry was out.
-    pub(crate) suspect: bool,
-    /// Whether only its partition's owner may run it.
-    pub(crate) needs_owner: bool,
-}
-
-/// What the store knows about a partition that has just been assigned.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Restored {
-    /// The highest offset at or beyond the commit that has an entry.
-    pub(crate) parked_until: Option<i64>,
-    /// How many records, from the commit on, must run alone because one of them keeps killing the process.
-    pub(crate) suspects: u64,
 }
 
 /// Records of one lane, to be called in order until one fails.
@@ -161,30 +136,6 @@ pub(crate) enum End {
     FailedTogether(Failed),
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Failed {
-    pub(crate) next: Next,
-    pub(crate) error: Arc<str>,
-}
-
-/// What a failure asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Next {
-    Retry,
-    RetryAfter(Duration),
-    GiveUp,
-}
-
-/// The broker's answer for one partition of a commit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CommitOutcome {
-    Accepted,
-    MetadataRefused,
-    /// The broker wants fewer commits.
-    Throttled,
-    Failed,
-}
-
 #[derive(Debug)]
 pub(crate) enum Action<R> {
     /// Send this commit, and bring the answer to `handle_committed`.
@@ -198,7 +149,7 @@ pub(crate) enum Action<R> {
         ticket: Ticket,
         record: R,
         lane: Option<LaneKey>,
-        change: Change,
+        change: EntryChange,
     },
     /// Durably note that this record is about to run alone, and bring its deaths so far to `handle_marked`.
     Mark(R),
@@ -217,33 +168,6 @@ pub(crate) enum Action<R> {
     /// The engine is done with the partition, and will commit nothing more for it.
     Released(PartitionId),
     Notice(Notice<R>),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Change {
-    /// Store a record that failed, or update its entry if it is `stored` already. Without a delay it is exhausted.
-    Park { stored: bool, calls: u32, errors: Errors, delay: Option<Duration> },
-    /// Store a record behind the entries of its lane.
-    Hold,
-    /// The entry's replay succeeded.
-    Remove,
-    /// Take an entry back without an outcome, after this many calls in all.
-    Return { calls: u32 },
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Errors {
-    pub(crate) first: Arc<str>,
-    pub(crate) last: Arc<str>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum ReplayAccess {
-    /// Only entries that do not need their partition's owner.
-    #[default]
-    Unowned,
-    Owned,
-    Paused,
 }
 
 /// Something that an operator may want to know.

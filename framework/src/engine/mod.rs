@@ -21,6 +21,7 @@ mod outcomes;
 mod parking;
 mod partitions;
 mod policy;
+mod store;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -35,7 +36,6 @@ use self::commits::Commits;
 use self::gate::Gate;
 use self::lanes::Lanes;
 pub(crate) use self::messages::*;
-pub(crate) use self::offsets::{ClusterId, Commit, LogId};
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::offsets::{CompletionMap, Tracker};
 use self::outcomes::PendingWrite;
@@ -43,9 +43,11 @@ pub(crate) use self::parking::Parking;
 use self::partitions::Partitions;
 pub(crate) use self::partitions::Phase;
 use self::policy::Policy;
+pub(crate) use self::store::*;
 pub(crate) use self::task::RECORD_OVERHEAD;
 use self::task::Task;
 pub(crate) use self::view::PartitionView;
+pub(crate) use crate::model::{ClusterId, Commit, CommitOutcome, Failed, LogId, Next};
 use crate::status::Counts;
 
 #[derive(Debug)]

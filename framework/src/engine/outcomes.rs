@@ -7,7 +7,7 @@ use super::lanes::Queue;
 use super::policy::Verdict;
 use super::task::{Origin, Task};
 use super::{
-    Action, Change, End, Engine, Failed, LaneId, Next, Notice, PartitionId, Phase, ReplayAccess, Report,
+    Action, End, Engine, EntryChange, Failed, LaneId, Next, Notice, PartitionId, Phase, ReplayAccess, Report,
     Ticket,
 };
 
@@ -16,7 +16,7 @@ use super::{
 pub(super) struct PendingWrite<R> {
     pub(super) lane: LaneId,
     pub(super) task: Task<R>,
-    change: Change,
+    change: EntryChange,
 }
 
 impl<R: Clone> Engine<R> {
@@ -54,11 +54,11 @@ impl<R: Clone> Engine<R> {
         self.lanes.end_write(lane);
         if durable {
             match change {
-                Change::Park { .. } if task.replay() > 0 => self.counts.replays_failed += 1,
-                Change::Park { .. } => self.counts.parked += 1,
-                Change::Hold => self.counts.held += 1,
-                Change::Remove => self.counts.replayed += 1,
-                Change::Return { .. } => {}
+                EntryChange::Park { .. } if task.replay() > 0 => self.counts.replays_failed += 1,
+                EntryChange::Park { .. } => self.counts.parked += 1,
+                EntryChange::Hold => self.counts.held += 1,
+                EntryChange::Remove => self.counts.replayed += 1,
+                EntryChange::Return { .. } => {}
             }
             self.finish(id, &task);
         }
@@ -89,11 +89,11 @@ impl<R: Clone> Engine<R> {
             self.dismiss(self.lanes.partition(lane), task);
         } else {
             let calls = task.calls;
-            self.write(lane, task, Change::Return { calls });
+            self.write(lane, task, EntryChange::Return { calls });
         }
     }
 
-    pub(super) fn write(&mut self, lane: LaneId, task: Task<R>, change: Change) {
+    pub(super) fn write(&mut self, lane: LaneId, task: Task<R>, change: EntryChange) {
         self.partitions[self.lanes.partition(lane)].writes += 1;
         self.lanes.begin_write(lane);
         let record = task.record.clone();
@@ -108,7 +108,7 @@ impl<R: Clone> Engine<R> {
             self.finish(id, &task);
             self.dismiss(id, task);
         } else {
-            self.write(lane, task, Change::Remove);
+            self.write(lane, task, EntryChange::Remove);
         }
     }
 
@@ -176,7 +176,7 @@ impl<R: Clone> Engine<R> {
             Verdict::Park(delay) => {
                 let (calls, errors) = (task.calls, *task.errors.clone().expect("the failure was just noted"));
                 let stored = !task.is_fresh();
-                self.write(lane, task, Change::Park { stored, calls, errors, delay });
+                self.write(lane, task, EntryChange::Park { stored, calls, errors, delay });
             }
         }
         tripped

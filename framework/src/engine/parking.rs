@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::lanes::Queue;
 use super::task::{Origin, Task};
-use super::{Change, Engine, Errors, LaneId, PartitionId};
+use super::{Engine, EntryChange, Errors, LaneId, PartitionId};
 
 const REASON: &str = "parked by an operator";
 
@@ -54,7 +54,7 @@ impl<R: Clone> Engine<R> {
             None => Errors { first: Arc::from(REASON), last: Arc::from(REASON) },
         };
         let (record, calls) = (task.record.clone(), task.calls.saturating_add(interrupted.into()));
-        self.write(lane, task, Change::Park { stored: false, calls, errors, delay: None });
+        self.write(lane, task, EntryChange::Park { stored: false, calls, errors, delay: None });
         Parking::Writing(record)
     }
 

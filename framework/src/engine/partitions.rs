@@ -5,8 +5,9 @@ use std::ops::{Index, IndexMut};
 use std::time::Instant;
 
 use super::gate::Pace;
-use super::messages::{LaneId, PartitionId, ReplayAccess};
-use super::offsets::{Commit, LogId, Tracker};
+use super::offsets::Tracker;
+use super::{LaneId, PartitionId, ReplayAccess};
+use crate::model::{Commit, LogId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use backoff::backoff::Backoff;
 use backoff::exponential::ExponentialBackoff;
 
-use super::messages::{Next, Settings};
+use super::messages::Settings;
 use crate::config::Schedule;
+use crate::model::Next;
 
 /// No handler can put a record off for longer.
 const MAX_REQUESTED_DELAY: Duration = Duration::from_secs(30 * 24 * 3600);

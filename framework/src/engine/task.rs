@@ -1,8 +1,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::messages::{Errors, LaneKey};
 use super::offsets::Claim;
+use super::{Errors, LaneKey};
 
 /// What the engine spends on a record besides its bytes: its task, a lane, and its place in a job.
 pub(crate) const RECORD_OVERHEAD: usize = 384;

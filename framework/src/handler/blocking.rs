@@ -2,7 +2,7 @@ use std::panic;
 use std::sync::Arc;
 
 use super::with_state;
-use crate::pool::Signal;
+use crate::model::Signal;
 use crate::{Failure, Handler, Record};
 
 /// Makes a handler of a function that blocks or keeps a core busy. It runs on tokio's blocking threads.

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 
-use crate::failure::{BoxError, decode_json};
+use crate::model::{BoxError, decode_json};
 use crate::{Failure, Handler, Permanent, Record};
 
 /// Makes a handler of an async closure or function that takes the decoded value, or `None` for a tombstone.

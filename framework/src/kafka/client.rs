@@ -9,9 +9,10 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::defaults;
 use super::trouble::{Cause, Trouble};
-use super::{defaults, properties};
-use crate::error::one_line;
+use crate::model::one_line;
+use crate::properties;
 use crate::{Connection, Error, ErrorKind};
 
 /// Warnings of one kind are logged at most this often.

@@ -8,17 +8,11 @@ mod defaults;
 mod ids;
 mod polled;
 mod producer;
-pub(crate) mod properties;
 mod scanner;
-mod token;
 mod trouble;
-#[cfg(test)]
-mod waiting;
 
 pub use self::consumer::CONSUMER_DEFAULTS;
 pub(crate) use self::consumer::{Absence, Commits, Consumer, Fetched, MAX_BATCH, Reader, Rebalance};
 pub(crate) use self::producer::Refused;
 pub use self::producer::{Delivery, Message, Producer, SendError, Sent};
 pub(crate) use self::scanner::{Scanned, Scanner};
-pub(crate) use self::token::TokenSource;
-pub use self::token::{Token, TokenProvider};

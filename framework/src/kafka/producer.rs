@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, oneshot};
 pub(crate) use self::refused::Refused;
 use super::client::{self, Context, Role};
 use super::polled::{PolledClient, Report, Undelivered};
-use crate::config::check_topic_name;
+use crate::model::check_topic_name;
 use crate::{Connection, Error, ErrorKind, Permanent};
 
 const DEFAULTS: &[(&str, &str)] = &[

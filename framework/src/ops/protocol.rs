@@ -6,8 +6,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::json::read_request;
 use super::{Change, DeadLetter, Discard, Entry, Filter, Found, MAX_PAGE, Page, Replay, Stats};
-use crate::config::{check_concurrency, check_rate_limit, check_topic_name};
+use crate::config::{check_concurrency, check_rate_limit};
 use crate::dead_letters::Store;
+use crate::model::check_topic_name;
 use crate::{Error, ErrorKind, Handle, RecordId, Status, TopicPartition};
 
 /// The longest request, as JSON.

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Batching, Gatherer};
-use crate::subscription::is_pattern;
+use crate::config::is_pattern;
 use crate::{Config, Error, Handler};
 
 const MAX_BATCH: usize = 100_000;

@@ -99,7 +99,7 @@ impl Rig {
             match action {
                 Action::Commit(_) => self.engine.handle_committed(self.now, |_| CommitOutcome::Accepted),
                 Action::Write { ticket, lane, change, .. } => {
-                    self.parked += usize::from(matches!(change, Change::Park { .. }));
+                    self.parked += usize::from(matches!(change, EntryChange::Park { .. }));
                     if let Some(lane) = lane.filter(|_| self.strict) {
                         self.engine.handle_blocked(lane, true);
                     }

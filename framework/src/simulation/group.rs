@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use super::history::Pid;
-use crate::engine::Commit;
+use crate::model::Commit;
 
 #[derive(Debug)]
 pub(super) struct Group {

@@ -16,7 +16,7 @@ use crate::config::Ordering;
 use crate::dead_letters::copy::{CopyId, CopyRecord};
 use crate::dead_letters::keeper::{Now, Request};
 use crate::engine::{Commit, CommitOutcome, LogId, Next, PartitionId};
-use crate::record::Position;
+use crate::model::Position;
 use crate::{Record, RecordId};
 
 pub(super) const TOPIC: &str = "orders";

@@ -6,7 +6,7 @@ use crate::admin::{Admin, Position, Reset, Topic};
 use crate::config::Start;
 use crate::dead_letters::copy::CopyTopic;
 use crate::dead_letters::{LastCommit, Store};
-use crate::engine::LogId;
+use crate::model::LogId;
 use crate::{Config, Error, ErrorKind, TopicPartition};
 
 /// What the store and the copy know of the group's past.
@@ -132,7 +132,7 @@ async fn commit_the_ends(admin: &Admin, group: &str, topics: &[Topic]) -> Result
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::Commit;
+    use crate::model::Commit;
 
     const LOG: LogId = LogId(1);
 

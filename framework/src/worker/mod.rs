@@ -1,10 +1,7 @@
 //! The worker: what a service builds and runs.
 
 mod group_start;
-mod handle;
 mod notifier;
-#[cfg(feature = "http")]
-mod probes;
 mod signals;
 mod startup;
 #[cfg(feature = "webhook")]
@@ -17,11 +14,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-pub use self::handle::Handle;
 use self::notifier::Callback;
 use crate::driver::{Hook, Hooks, LaneKeyFn, Mailbox, Message};
 use crate::pool::{Batching, Work};
-use crate::{BatchHandler, Config, Error, Exhausted, Handler, Record, TopicPartition};
+use crate::{BatchHandler, Config, Error, Exhausted, Handle, Handler, Record, TopicPartition};
 
 /// Runs a [`Handler`] over the records of some topics, as one member of a consumer group.
 ///

@@ -12,19 +12,19 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::handle::Life;
 use super::{Handle, Worker, group_start, notifier};
 use crate::admin::Admin;
+use crate::config::Subscription;
 use crate::dead_letters::copy::CopyTopic;
 use crate::dead_letters::keeper::Rules;
 use crate::dead_letters::{Directory, Owner, Store};
 use crate::driver::{Driver, Ended, Mailbox, Message, Parts, run_hook};
 use crate::engine::{ClusterId, Settings};
+use crate::handle::Life;
 use crate::kafka::Consumer;
 use crate::ops::Service;
 use crate::pool::Pool;
 use crate::runtime::blocking;
-use crate::subscription::find_topics;
 use crate::{Config, Error, ErrorKind};
 
 /// With the driver's own limits, these keep a stop within five seconds of the drain's end.
@@ -120,7 +120,11 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
     let consuming = !config.dead_letters.drain_only;
     let admin = Admin::connect(&config.connection()).await?;
     let (path, adopt) = (config.dead_letters.path.clone(), config.dead_letters.adopt);
-    let topics = if consuming { find_topics(&admin, config).await? } else { Vec::new() };
+    let topics =
+        if consuming { admin.subscribed_topics(&Subscription::of(config)?).await? } else { Vec::new() };
+    if consuming && topics.is_empty() {
+        tracing::warn!(topics = ?config.topics, "no topic matches yet");
+    }
     let owner = Owner {
         cluster: admin.cluster_id().into(),
         group: config.group.clone(),
@@ -136,6 +140,7 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
         None => None,
     };
     let rules = Rules {
+        group: config.group.clone(),
         strict: settings.strict,
         max_bytes: config.dead_letters.max_bytes,
         max_replay_bytes: config.max_buffered_bytes.div_ceil(4),

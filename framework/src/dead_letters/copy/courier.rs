@@ -9,7 +9,7 @@ use super::reader::Reader;
 use super::sink::{Sink, Unsent};
 use super::topic::Verdict;
 use super::{CopyId, CopyRecord, CopyTopic, OpenCopy};
-use crate::dead_letters::keeper::{Request, Tenure};
+use crate::dead_letters::keeper::{Assignment, Request};
 use crate::dead_letters::store::Inbox;
 use crate::{Error, ErrorKind, TopicPartition};
 
@@ -58,8 +58,8 @@ impl Courier {
         Self::with_mail(copy, Mail { inbox, courier: 0 })
     }
 
-    pub(in crate::dead_letters) fn read(&self, tenure: Tenure, from: i64) {
-        self.reader.read(tenure, from);
+    pub(in crate::dead_letters) fn read(&self, assignment: Assignment, from: i64) {
+        self.reader.read(assignment, from);
     }
 
     pub(in crate::dead_letters) fn produce(&mut self, records: Vec<CopyRecord>) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::courier::Mail;
 use super::format::{CopyRecord, Layout};
-use crate::dead_letters::keeper::{Request, Tenure};
+use crate::dead_letters::keeper::{Assignment, Request};
 use crate::dead_letters::store::Durability;
 use crate::kafka::{Scanned, Scanner};
 use crate::{Error, ErrorKind, TopicPartition};
@@ -19,7 +19,7 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(5);
 
 /// Dropping it ends the thread.
 #[derive(Debug)]
-pub(super) struct Reader(Sender<(Tenure, i64)>);
+pub(super) struct Reader(Sender<(Assignment, i64)>);
 
 impl Reader {
     pub(super) fn start(scanner: Scanner, layout: Layout, mail: Mail) -> Result<Self, Error> {
@@ -43,9 +43,9 @@ impl Reader {
         Ok(Self(sender))
     }
 
-    pub(super) fn read(&self, tenure: Tenure, from: i64) {
+    pub(super) fn read(&self, assignment: Assignment, from: i64) {
         // A thread that is gone has said why.
-        let _ = self.0.send((tenure, from));
+        let _ = self.0.send((assignment, from));
     }
 }
 
@@ -62,13 +62,13 @@ struct Scans {
 type Readers = BTreeMap<TopicPartition, Read>;
 
 struct Read {
-    tenure: Tenure,
+    assignment: Assignment,
     from: i64,
     page: Vec<CopyRecord>,
 }
 
 impl Scans {
-    fn run(&mut self, requests: &Receiver<(Tenure, i64)>) -> Result<(), Error> {
+    fn run(&mut self, requests: &Receiver<(Assignment, i64)>) -> Result<(), Error> {
         let mut has_scanned = false;
         loop {
             // While idle, the client still needs a poll now and then, to renew its token.
@@ -80,7 +80,7 @@ impl Scans {
             }
             loop {
                 match next.take().map_or_else(|| requests.try_recv(), Ok) {
-                    Ok((tenure, from)) => self.enqueue(tenure, from),
+                    Ok((assignment, from)) => self.enqueue(assignment, from),
                     Err(TryRecvError::Empty) => break,
                     Err(TryRecvError::Disconnected) => return Ok(()),
                 }
@@ -90,9 +90,9 @@ impl Scans {
         }
     }
 
-    fn enqueue(&mut self, tenure: Tenure, from: i64) {
-        let readers = self.waiting.entry(self.layout.home(&tenure.partition)).or_default();
-        readers.insert(tenure.partition.clone(), Read { tenure, from, page: Vec::new() });
+    fn enqueue(&mut self, assignment: Assignment, from: i64) {
+        let readers = self.waiting.entry(self.layout.home(&assignment.partition)).or_default();
+        readers.insert(assignment.partition.clone(), Read { assignment, from, page: Vec::new() });
     }
 
     fn start_scans(&mut self) -> Result<(), Error> {
@@ -134,7 +134,7 @@ impl Scans {
             Some(Scanned::End { partition: home, offset }) => {
                 self.send_pages();
                 for read in self.running.remove(&home).into_iter().flat_map(Readers::into_values) {
-                    self.mail.answer(Request::ReadEnd(read.tenure, offset.max(read.from)));
+                    self.mail.answer(Request::ReadEnd(read.assignment, offset.max(read.from)));
                 }
             }
             None => {}
@@ -146,7 +146,7 @@ impl Scans {
         for read in
             self.running.values_mut().flat_map(Readers::values_mut).filter(|read| !read.page.is_empty())
         {
-            self.mail.answer(Request::Page(read.tenure.clone(), std::mem::take(&mut read.page)));
+            self.mail.answer(Request::Page(read.assignment.clone(), std::mem::take(&mut read.page)));
         }
     }
 }

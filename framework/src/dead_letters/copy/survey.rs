@@ -7,8 +7,8 @@ use prost::Message as _;
 
 use super::format::{LAYOUT_KEY, Layout};
 use super::{CopyRecord, CopyTopic};
-use crate::engine::LogId;
 use crate::kafka::{Scanned, Scanner};
+use crate::model::LogId;
 use crate::runtime::blocking;
 use crate::{Error, TopicPartition};
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use prost::Message;
 
 use super::restoring::Restore;
-use super::{CopyRules, Event, Keeper, Now, Output, Parting, Request};
+use super::{CopyRules, Departure, Keeper, Now, Output, Request, StoreEvent, StoreRequest};
 use crate::dead_letters::copy::CopyId;
 use crate::dead_letters::format;
 use crate::{Error, TopicPartition};
@@ -108,7 +108,7 @@ impl Keeper {
     pub(super) fn report_rewritten(&mut self) {
         if self.checks.is_rewriting && self.owned.values().all(|owned| owned.restore.is_none()) {
             self.checks.is_rewriting = false;
-            self.emit(Event::CopyRewritten);
+            self.emit(StoreEvent::CopyRewritten);
         }
     }
 
@@ -121,7 +121,7 @@ impl Keeper {
             .keys()
             .filter(|partition| !missing.contains(partition) && !self.purges.is_pending(partition));
         for partition in reborn.cloned().collect::<Vec<_>>() {
-            self.handle(Request::Release(partition, Parting::Moved));
+            self.handle(StoreRequest::Release(partition, Departure::Moved));
         }
         self.outbox.confirmed = self.checks.last_asked;
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::{Event, Keeper, Now, Output};
+use super::{Keeper, Now, Output, StoreEvent};
 use crate::dead_letters::copy::{CopiedEntry, CopyRecord};
 use crate::dead_letters::format::State;
 use crate::dead_letters::keys::Table;
@@ -108,7 +108,7 @@ impl Keeper {
         }
         for (of, output) in &mut self.withheld {
             match output {
-                Output::Event(Event::Written { durable, .. }) if of.as_ref() == Some(partition) => {
+                Output::Event(StoreEvent::Written { durable, .. }) if of.as_ref() == Some(partition) => {
                     *durable = false
                 }
                 Output::Reply(_, result) => {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use super::{Event, Keeper};
+use super::{Keeper, StoreEvent};
 use crate::dead_letters::entries::Entries;
 use crate::dead_letters::format;
 use crate::dead_letters::keys::Table;
@@ -46,8 +46,8 @@ impl Entries {
 impl Keeper {
     /// Opens the partition's watch, and tells the driver that it can start.
     pub(super) fn announce_restored(&mut self, partition: &TopicPartition) -> Result<(), Error> {
-        let (tenure, start) =
-            (self.owned[partition].tenure.clone(), self.owned[partition].start.unwrap_or(0));
+        let (assignment, start) =
+            (self.owned[partition].assignment.clone(), self.owned[partition].start.unwrap_or(0));
         let stalled = self.watch(partition)?.filter(|watch| start <= watch.offset);
         let crashes = stalled.map_or(0, |watch| watch.crashes + u32::from(watch.open));
         self.set_watch(partition, &Watch { offset: start, crashes, open: true })?;
@@ -61,7 +61,7 @@ impl Keeper {
         };
         let catch_up = restored.parked_until.filter(|_| self.rules.strict);
         self.owned.entry(partition.clone()).and_modify(|owned| owned.catch_up = catch_up);
-        self.emit(Event::Restored(tenure, restored));
+        self.emit(StoreEvent::Restored(assignment, restored));
         Ok(())
     }
 
@@ -80,7 +80,7 @@ impl Keeper {
         if let Some(watch) = self.watch(id.source())?.filter(|watch| watch.crashes >= CRASHES_TO_SUSPECT) {
             self.set_watch(id.source(), &Watch { offset: watch.offset.max(id.offset() + 1), ..watch })?;
         }
-        self.emit(Event::Marked { deaths });
+        self.emit(StoreEvent::Marked { deaths });
         Ok(())
     }
 

@@ -5,14 +5,14 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::Keeper;
-use crate::dead_letters::LastCommit;
 use crate::dead_letters::copy::{CopyId, CopyRecord};
-use crate::engine::{Change, Due, LaneKey, LogId, ReplayAccess, Restored, Ticket};
-use crate::{Error, Record, RecordId, TopicPartition};
+use crate::engine::{Assignment, StoreEvent, StoreRequest};
+use crate::{Error, TopicPartition};
 
 /// The rules by which a store is kept.
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
+    pub(crate) group: String,
     pub(crate) strict: bool,
     pub(crate) max_bytes: u64,
     /// The most bytes of entries that are out at once.
@@ -48,39 +48,13 @@ impl Now {
     }
 }
 
-/// Names one assignment of a partition, so that late answers about an earlier one are ignored.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Tenure {
-    pub(crate) partition: TopicPartition,
-    pub(crate) number: u64,
-}
-
 #[derive(Debug)]
 pub(crate) enum Request {
-    Write {
-        ticket: Ticket,
-        record: Record,
-        lane: Option<LaneKey>,
-        change: Change,
-    },
-    Mark(RecordId),
-    Unmark(RecordId),
-    Replays(TopicPartition, ReplayAccess),
-    ReplayLimit(usize),
-    /// The partition will be read from `start`, or from its beginning.
-    Assign {
-        tenure: Tenure,
-        start: Option<i64>,
-        log: LogId,
-    },
-    Release(TopicPartition, Parting),
-    Remember(TopicPartition, LastCommit),
-    /// The group accepted a commit sent at this time.
-    Confirmed(Instant),
+    Session(StoreRequest),
     /// Records of the copy, in answer to [`Output::Read`].
-    Page(Tenure, Vec<CopyRecord>),
+    Page(Assignment, Vec<CopyRecord>),
     /// The read has reached the copy's end, at this offset.
-    ReadEnd(Tenure, i64),
+    ReadEnd(Assignment, i64),
     /// Kafka has acknowledged every record of [`Output::Produce`], at these offsets.
     Produced(Vec<i64>),
     /// Some records of [`Output::Produce`] may not have arrived. Here they all are, to be sent again.
@@ -94,58 +68,23 @@ pub(crate) enum Request {
     Visit(Visit),
 }
 
-/// Why a partition is released.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Parting {
-    /// It goes to another worker, and with it the entries that the copy has.
-    Moved,
-    /// The worker stops. The entries stay, for an operator to look at.
-    Stopped,
-    /// The worker fails because of one of the partition's records, which counts as a crash.
-    Failed,
+impl From<StoreRequest> for Request {
+    fn from(request: StoreRequest) -> Self {
+        Self::Session(request)
+    }
 }
 
 #[derive(Debug)]
 pub(crate) enum Output {
-    Event(Event),
+    Event(StoreEvent),
     /// Append these to the copy, in order, and answer with [`Request::Produced`].
     Produce(Vec<CopyRecord>),
     /// Read the partition's records in the copy, from this offset to the end.
-    Read(Tenure, i64),
+    Read(Assignment, i64),
     /// Find out whether the copy is still the same one, and which of these partitions exist.
     Check(BTreeSet<TopicPartition>),
     /// A visit's changes are durable, or never will be.
     Reply(Reply, Result<(), Error>),
-}
-
-/// News for the driver. All that went before an event is durable.
-#[derive(Debug)]
-pub(crate) enum Event {
-    Written {
-        ticket: Ticket,
-        durable: bool,
-    },
-    Marked {
-        deaths: u32,
-    },
-    Due {
-        record: Record,
-        lane: Option<LaneKey>,
-        due: Due,
-    },
-    /// Lanes that have got their first entry (true) or lost their last (false).
-    Blocked(Vec<(u64, bool)>),
-    Restored(Tenure, Restored),
-    /// A restore waits for proof of membership.
-    WantsCommit,
-    /// A new copy has got the entries of every partition that the worker owns.
-    CopyRewritten,
-    /// Entries are exhausted, and their notices wait.
-    Exhausted(u64),
-    /// The store has no room to park this record, or with `None` has room again.
-    Full(Option<RecordId>),
-    /// The store takes no more changes.
-    Failed(Error),
 }
 
 /// Work that an operator or the notifier does on the writer's thread. Its error ends the store, so only a

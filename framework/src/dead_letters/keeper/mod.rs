@@ -30,9 +30,11 @@ use self::replays::Replays;
 use self::restoring::Restore;
 use super::format::State;
 use super::keys::{self, Table};
+use super::last_commit::LastCommit;
 use super::ledger::{Edit, Ledger};
 use super::tables::Tables;
-use crate::engine::LogId;
+pub(crate) use crate::engine::{Assignment, Departure, StoreEvent, StoreRequest};
+use crate::model::LogId;
 use crate::{Error, RecordId, TopicPartition};
 
 /// Background work touches this many entries in a round, so that parking never waits long behind it.
@@ -61,7 +63,7 @@ pub(crate) struct Keeper {
 
 #[derive(Debug)]
 struct Owned {
-    tenure: Tenure,
+    assignment: Assignment,
     start: Option<i64>,
     log: LogId,
     /// Under strict order, its replays wait for the records up to here.
@@ -96,19 +98,20 @@ impl Keeper {
         Ok(keeper)
     }
 
-    pub(crate) fn handle(&mut self, request: Request) {
+    pub(crate) fn handle(&mut self, request: impl Into<Request>) {
         // These must get through while a round waits for Kafka.
-        match request {
-            Request::Confirmed(sent) => self.outbox.confirm(sent),
+        match request.into() {
+            Request::Session(StoreRequest::Confirmed(sent)) => self.outbox.confirm(sent),
             Request::Produced(offsets) => self.outbox.acknowledge(offsets),
             Request::Unsent(records) => self.resend(records),
             Request::SameCopy { missing } => self.note_same_copy(&missing),
             Request::NewCopy(copy) => self.checks.new_copy = Some(copy),
-            Request::Release(ref partition, _) => {
-                self.detach(partition);
+            request => {
+                if let Request::Session(StoreRequest::Release(partition, _)) = &request {
+                    self.detach(partition);
+                }
                 self.queue.push_back(request);
             }
-            _ => self.queue.push_back(request),
         }
     }
 
@@ -160,35 +163,42 @@ impl Keeper {
 
     fn serve(&mut self, now: Now, request: Request) -> Result<(), Error> {
         match request {
-            Request::Write { ticket, record, lane, change } => {
-                self.write(now, Parking { ticket, record, lane, change })?
-            }
-            Request::Mark(id) => self.mark(&id)?,
-            Request::Unmark(id) => self.ledger.write(vec![(Table::Deaths.of(&id), None)])?,
-            Request::Replays(partition, access) => self.set_access(partition, access),
-            Request::ReplayLimit(limit) => self.replays.limit = limit,
-            Request::Assign { tenure, start, log } => self.assign(tenure, start, log)?,
-            Request::Release(partition, parting) => self.release(&partition, parting)?,
-            Request::Remember(partition, commit) => self.ledger.write(commit.row(&partition))?,
-            Request::Page(tenure, records) => self.rebuild(now, &tenure, records)?,
-            Request::ReadEnd(tenure, end) => self.end_read(now, &tenure, end),
+            Request::Session(request) => self.serve_session(now, request)?,
+            Request::Page(assignment, records) => self.rebuild(now, &assignment, records)?,
+            Request::ReadEnd(assignment, end) => self.end_read(now, &assignment, end),
             Request::Visit(Visit(visit)) => {
                 let reply = visit(self, now)?;
                 self.withheld.push((None, Output::Reply(reply, Ok(()))));
             }
-            Request::Confirmed(_)
-            | Request::Produced(_)
-            | Request::Unsent(_)
-            | Request::SameCopy { .. }
-            | Request::NewCopy(_) => self.handle(request),
+            answer => self.handle(answer),
         }
         Ok(())
     }
 
-    fn assign(&mut self, tenure: Tenure, start: Option<i64>, log: LogId) -> Result<(), Error> {
-        let partition = tenure.partition.clone();
+    fn serve_session(&mut self, now: Now, request: StoreRequest) -> Result<(), Error> {
+        match request {
+            StoreRequest::Write { ticket, record, lane, change } => {
+                self.write(now, Parking { ticket, record, lane, change })?
+            }
+            StoreRequest::Mark(id) => self.mark(&id)?,
+            StoreRequest::Unmark(id) => self.ledger.write(vec![(Table::Deaths.of(&id), None)])?,
+            StoreRequest::Replays(partition, access) => self.set_access(partition, access),
+            StoreRequest::ReplayLimit(limit) => self.replays.limit = limit,
+            StoreRequest::Assign { assignment, start, log } => self.assign(assignment, start, log)?,
+            StoreRequest::Release(partition, departure) => self.release(&partition, departure)?,
+            StoreRequest::Remember(partition, log, commit) => {
+                self.ledger.write(LastCommit::new(&self.rules.group, log, commit).row(&partition))?
+            }
+            StoreRequest::Confirmed(sent) => self.outbox.confirm(sent),
+        }
+        Ok(())
+    }
+
+    fn assign(&mut self, assignment: Assignment, start: Option<i64>, log: LogId) -> Result<(), Error> {
+        let partition = assignment.partition.clone();
         let restore = self.rules.copy.is_some().then(Restore::default);
-        let owned = Owned { tenure, start, log, catch_up: None, epoch: None, restore, is_rewriting: false };
+        let owned =
+            Owned { assignment, start, log, catch_up: None, epoch: None, restore, is_rewriting: false };
         self.owned.insert(partition.clone(), owned);
         if self.rules.copy.is_some() {
             self.purges.request(partition);
@@ -198,21 +208,21 @@ impl Keeper {
         }
     }
 
-    fn release(&mut self, partition: &TopicPartition, parting: Parting) -> Result<(), Error> {
+    fn release(&mut self, partition: &TopicPartition, departure: Departure) -> Result<(), Error> {
         self.detach(partition);
         let (dropped, kept): (VecDeque<_>, _) =
             self.awaiting_room.drain(..).partition(|parking| parking.is_of(partition));
         self.awaiting_room = kept;
         dropped
             .into_iter()
-            .for_each(|parking| self.emit(Event::Written { ticket: parking.ticket, durable: false }));
-        if self.rules.copy.is_some() && parting == Parting::Moved {
+            .for_each(|parking| self.emit(StoreEvent::Written { ticket: parking.ticket, durable: false }));
+        if self.rules.copy.is_some() && departure == Departure::Moved {
             self.purges.request(partition.clone());
         }
-        if parting == Parting::Failed { Ok(()) } else { self.end_watch(partition) }
+        if departure == Departure::Failed { Ok(()) } else { self.end_watch(partition) }
     }
 
-    fn emit(&mut self, event: Event) {
+    fn emit(&mut self, event: StoreEvent) {
         self.withheld.push((None, Output::Event(event)));
     }
 
@@ -220,11 +230,11 @@ impl Keeper {
         let changes = std::mem::take(&mut self.ledger.lane_changes);
         if self.rules.strict && !changes.is_empty() {
             // First, so that no lane moves on an acknowledgement before it knows that it is blocked.
-            self.withheld.insert(0, (None, Output::Event(Event::Blocked(changes))));
+            self.withheld.insert(0, (None, Output::Event(StoreEvent::Blocked(changes))));
         }
         if self.newly_exhausted > 0 {
             let count = std::mem::take(&mut self.newly_exhausted);
-            self.emit(Event::Exhausted(count));
+            self.emit(StoreEvent::Exhausted(count));
         }
         self.report_rewritten();
     }

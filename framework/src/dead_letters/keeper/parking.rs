@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Event, Keeper, Now, Output};
+use super::{Keeper, Now, Output, StoreEvent};
 use crate::dead_letters::format::{Body, Stage, State};
 use crate::dead_letters::keys::{self, Table};
 use crate::dead_letters::ledger::Edit;
 use crate::dead_letters::notices;
-use crate::engine::{Change, Errors, LaneKey, Ticket};
+use crate::engine::{EntryChange, Errors, LaneKey, Ticket};
 use crate::{Error, Record, RecordId, TopicPartition};
 
 /// The engine remembers each key that has entries under strict order. This many take 18 MiB.
@@ -19,7 +19,7 @@ pub(super) struct Parking {
     pub(super) ticket: Ticket,
     pub(super) record: Record,
     pub(super) lane: Option<LaneKey>,
-    pub(super) change: Change,
+    pub(super) change: EntryChange,
 }
 
 impl Parking {
@@ -78,9 +78,9 @@ impl Keeper {
     pub(super) fn write(&mut self, now: Now, parking: Parking) -> Result<(), Error> {
         let id = parking.record.id();
         let is_fresh = match parking.change {
-            Change::Park { stored, .. } => !stored,
-            Change::Hold => true,
-            Change::Remove | Change::Return { .. } => false,
+            EntryChange::Park { stored, .. } => !stored,
+            EntryChange::Hold => true,
+            EntryChange::Remove | EntryChange::Return { .. } => false,
         };
         // Only replays make room, so a record that they wait for cannot wait for room.
         if is_fresh && self.owned.get(id.source()).is_some_and(|owned| Some(id.offset()) <= owned.catch_up) {
@@ -107,7 +107,7 @@ impl Keeper {
         }
         let stopped_at = self.awaiting_room.front();
         if std::mem::replace(&mut self.told_full, stopped_at.is_some()) != stopped_at.is_some() {
-            self.emit(Event::Full(stopped_at.map(|parking| parking.record.id())));
+            self.emit(StoreEvent::Full(stopped_at.map(|parking| parking.record.id())));
         }
         Ok(())
     }
@@ -125,7 +125,7 @@ impl Keeper {
             state.log = owned.log.0 as u64;
             state.era = self.era_of_parking(&state)?;
             let mut edit = Edit::create(&id, state, &body);
-            if let Change::Park { calls, errors, delay, .. } = change {
+            if let EntryChange::Park { calls, errors, delay, .. } = change {
                 self.note_failure(now, &mut edit, calls, &errors, delay);
             }
             self.outbox.note_parked(&id);
@@ -143,22 +143,22 @@ impl Keeper {
         Ok(last.map_or(0, |last| last.era.saturating_add((!state.may_share_log_with(&last)).into())))
     }
 
-    fn settle(&mut self, now: Now, id: &RecordId, state: &State, change: Change) -> Result<(), Error> {
+    fn settle(&mut self, now: Now, id: &RecordId, state: &State, change: EntryChange) -> Result<(), Error> {
         let back = |state: &mut State| (state.out, state.unreturned) = (false, 0);
         match change {
-            Change::Remove => self.remove(now, id, state),
-            Change::Park { calls, errors, delay, .. } => {
+            EntryChange::Remove => self.remove(now, id, state),
+            EntryChange::Park { calls, errors, delay, .. } => {
                 let mut edit = Edit::update(id, state, back);
                 self.note_failure(now, &mut edit, calls, &errors, delay);
                 self.edit(edit)
             }
-            Change::Return { calls } if state.out => self.edit(Edit::update(id, state, |state| {
+            EntryChange::Return { calls } if state.out => self.edit(Edit::update(id, state, |state| {
                 // It has not shown its innocence, so earlier deaths still count.
                 (state.out, state.unreturned, state.calls) =
                     (false, state.unreturned.saturating_sub(1), calls);
                 state.replays = state.replays.saturating_sub(1);
             })),
-            Change::Return { .. } | Change::Hold => Ok(()),
+            EntryChange::Return { .. } | EntryChange::Hold => Ok(()),
         }
     }
 
@@ -186,6 +186,7 @@ impl Keeper {
     }
 
     fn acknowledge(&mut self, id: &RecordId, ticket: Ticket, durable: bool) {
-        self.withheld.push((Some(id.source().clone()), Output::Event(Event::Written { ticket, durable })));
+        self.withheld
+            .push((Some(id.source().clone()), Output::Event(StoreEvent::Written { ticket, durable })));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Keeper, Owned, Request};
+use super::{Keeper, Owned, Request, StoreRequest};
 use crate::dead_letters::format::State;
 use crate::{RecordId, TopicPartition};
 
@@ -37,7 +37,7 @@ impl Keeper {
                 .map(|(partition, _)| partition.clone())
         };
         let queued = self.queue.iter().filter_map(|request| match request {
-            Request::Assign { tenure, .. } => Some(tenure.partition.clone()),
+            Request::Session(StoreRequest::Assign { assignment, .. }) => Some(assignment.partition.clone()),
             _ => None,
         });
         Reach {

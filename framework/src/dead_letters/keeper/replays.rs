@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::crashes::CRASHES_TO_SUSPECT;
-use super::{Event, Keeper, Now};
+use super::{Keeper, Now, StoreEvent};
 use crate::dead_letters::format::{Stage, State};
 use crate::dead_letters::keys::{self, Table};
 use crate::dead_letters::ledger::Edit;
@@ -143,7 +143,7 @@ impl Keeper {
         }))?;
         self.replays.out.insert(id, state.size);
         self.replays.out_bytes += state.size;
-        self.emit(Event::Due { record, lane: state.lane.map(LaneKey), due });
+        self.emit(StoreEvent::Due { record, lane: state.lane.map(LaneKey), due });
         Ok(())
     }
 }

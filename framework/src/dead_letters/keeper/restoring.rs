@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use super::{CHORE_SIZE, Event, Keeper, Now, Output, Tenure};
+use super::{Assignment, CHORE_SIZE, Keeper, Now, Output, StoreEvent};
 use crate::dead_letters::copy::{CopiedEntry, CopyRecord, History};
 use crate::dead_letters::format::{Stage, State};
 use crate::dead_letters::keys::Table;
@@ -77,16 +77,16 @@ impl Keeper {
     pub(super) fn rebuild(
         &mut self,
         now: Now,
-        tenure: &Tenure,
+        assignment: &Assignment,
         records: Vec<CopyRecord>,
     ) -> Result<(), Error> {
-        if !self.is_restoring(tenure) {
+        if !self.is_restoring(assignment) {
             return Ok(());
         }
         for record in records {
             match record {
                 CopyRecord::Fence { epoch, .. } => {
-                    self.restore_of(&tenure.partition).history.note_fence(epoch)
+                    self.restore_of(&assignment.partition).history.note_fence(epoch)
                 }
                 CopyRecord::Source { .. } => {}
                 CopyRecord::Entry { id, epoch, entry } => self.rebuild_entry(now, &id, epoch, entry)?,
@@ -95,21 +95,21 @@ impl Keeper {
         Ok(())
     }
 
-    pub(super) fn end_read(&mut self, now: Now, tenure: &Tenure, end: i64) {
-        if !self.is_restoring(tenure) {
+    pub(super) fn end_read(&mut self, now: Now, assignment: &Assignment, end: i64) {
+        if !self.is_restoring(assignment) {
             return;
         }
         let floor = self.checks.epoch_floor;
-        let restore = self.restore_of(&tenure.partition);
+        let restore = self.restore_of(&assignment.partition);
         restore.position = end;
         match restore.step {
             ref step @ Step::ReadingToFence { fence, .. } if end <= fence => {
                 let step = step.clone();
-                self.read_on(&tenure.partition, step);
+                self.read_on(&assignment.partition, step);
             }
             Step::ReadingToFence { epoch, .. } if epoch >= restore.history.highest_epoch() => {
                 restore.step = Step::Uploading { last: None };
-                self.owned.entry(tenure.partition.clone()).and_modify(|owned| owned.epoch = Some(epoch));
+                self.owned.entry(assignment.partition.clone()).and_modify(|owned| owned.epoch = Some(epoch));
             }
             _ => {
                 // Compaction can replace a fence with a late and lower one, but the copy's end never falls.
@@ -117,7 +117,7 @@ impl Keeper {
                 restore.step = Step::Confirming { epoch, since: now.instant };
                 self.checks.highest_epoch = self.checks.highest_epoch.max(epoch);
                 // Not withheld: the round may itself be waiting for the lease.
-                self.outputs.push_back(Output::Event(Event::WantsCommit));
+                self.outputs.push_back(Output::Event(StoreEvent::WantsCommit));
             }
         }
     }
@@ -229,17 +229,17 @@ impl Keeper {
         let restore = self.restore_of(partition);
         restore.step = step;
         let from = restore.position;
-        self.outputs.push_back(Output::Read(self.owned[partition].tenure.clone(), from));
+        self.outputs.push_back(Output::Read(self.owned[partition].assignment.clone(), from));
     }
 
     fn restores(&self) -> impl Iterator<Item = (&TopicPartition, &Step)> {
         self.owned.iter().filter_map(|(partition, owned)| Some((partition, &owned.restore.as_ref()?.step)))
     }
 
-    fn is_restoring(&self, tenure: &Tenure) -> bool {
+    fn is_restoring(&self, assignment: &Assignment) -> bool {
         self.owned
-            .get(&tenure.partition)
-            .is_some_and(|owned| owned.tenure == *tenure && owned.restore.is_some())
+            .get(&assignment.partition)
+            .is_some_and(|owned| owned.assignment == *assignment && owned.restore.is_some())
     }
 
     fn restore_of(&mut self, partition: &TopicPartition) -> &mut Restore {

@@ -11,7 +11,7 @@ use crate::Record;
 use crate::dead_letters::Stage;
 use crate::dead_letters::copy::CopyRecord;
 use crate::dead_letters::tables::Memory;
-use crate::engine::{Change, LaneKey, ReplayAccess, Ticket};
+use crate::engine::{EntryChange, LaneKey, ReplayAccess, Ticket};
 use crate::simulation::CopyLog;
 
 const MAX_MESSAGE_BYTES: u64 = 64 << 10;
@@ -21,7 +21,7 @@ struct Owner {
     keeper: Keeper,
     disk: Arc<Memory>,
     now: Now,
-    events: Vec<Event>,
+    events: Vec<StoreEvent>,
     /// The partitions that checks find not to exist.
     missing: BTreeSet<TopicPartition>,
 }
@@ -30,7 +30,7 @@ impl Owner {
     fn open(disk: Arc<Memory>, rules: Rules) -> Self {
         let mut keeper = Keeper::open(disk.clone(), rules).unwrap();
         let now = Now { instant: Instant::now(), millis: 0 };
-        keeper.handle(Request::Confirmed(now.instant + Duration::from_secs(1)));
+        keeper.handle(StoreRequest::Confirmed(now.instant + Duration::from_secs(1)));
         Self { keeper, disk, now, events: Vec::new(), missing: BTreeSet::new() }
     }
 
@@ -42,8 +42,8 @@ impl Owner {
     }
 
     fn assign(&mut self, start: i64, number: u64) {
-        let tenure = Tenure { partition: partition(), number };
-        self.keeper.handle(Request::Assign { tenure, start: Some(start), log: LogId(1) });
+        let assignment = Assignment { partition: partition(), number };
+        self.keeper.handle(StoreRequest::Assign { assignment, start: Some(start), log: LogId(1) });
     }
 
     fn restored(start: i64, copy: &mut CopyLog) -> Self {
@@ -59,9 +59,9 @@ impl Owner {
             while let Some(output) = self.keeper.poll_output() {
                 match output {
                     Output::Produce(records) => return Some(records),
-                    Output::Read(tenure, from) => {
-                        self.keeper.handle(Request::Page(tenure.clone(), copy.read(from, usize::MAX).0));
-                        self.keeper.handle(Request::ReadEnd(tenure, copy.end));
+                    Output::Read(assignment, from) => {
+                        self.keeper.handle(Request::Page(assignment.clone(), copy.read(from, usize::MAX).0));
+                        self.keeper.handle(Request::ReadEnd(assignment, copy.end));
                     }
                     Output::Check(_) => {
                         let known = self.keeper.rules.copy.clone().unwrap();
@@ -85,11 +85,11 @@ impl Owner {
     }
 
     fn park(&mut self, record: Record) {
-        self.write(record, None, Change::Hold);
+        self.write(record, None, EntryChange::Hold);
     }
 
-    fn write(&mut self, record: Record, lane: Option<LaneKey>, change: Change) {
-        self.keeper.handle(Request::Write { ticket: Ticket::for_tests(), record, lane, change });
+    fn write(&mut self, record: Record, lane: Option<LaneKey>, change: EntryChange) {
+        self.keeper.handle(StoreRequest::Write { ticket: Ticket::for_tests(), record, lane, change });
     }
 
     fn has_entry(&self, record: &Record) -> bool {
@@ -100,6 +100,7 @@ impl Owner {
 fn rules() -> Rules {
     let lease = Duration::from_secs(1);
     Rules {
+        group: "billing".into(),
         strict: true,
         max_bytes: u64::MAX,
         max_replay_bytes: u64::MAX,
@@ -170,9 +171,9 @@ fn a_late_tombstone_for_a_parking_that_once_did_not_count_removes_no_entry() {
 #[test]
 fn a_fence_waits_for_a_commit_that_was_sent_after_the_copy_was_read() {
     let (copy, mut owner) = (CopyLog::default(), Owner::assigned(7));
-    owner.keeper.handle(Request::Confirmed(owner.now.instant));
+    owner.keeper.handle(StoreRequest::Confirmed(owner.now.instant));
     assert_eq!(owner.next_write(&copy), None);
-    owner.keeper.handle(Request::Confirmed(owner.now.instant + Duration::from_millis(1)));
+    owner.keeper.handle(StoreRequest::Confirmed(owner.now.instant + Duration::from_millis(1)));
     assert!(owner.next_write(&copy).is_some());
 }
 
@@ -192,7 +193,7 @@ fn a_full_store_takes_a_record_only_while_its_replays_wait_for_it() {
     assert!(owner.has_entry(&earlier) && !owner.has_entry(&later));
 
     let caught_up = Record::builder("orders").offset(5).build();
-    owner.keeper.handle(Request::Replays(partition(), ReplayAccess::Owned));
+    owner.keeper.handle(StoreRequest::Replays(partition(), ReplayAccess::Owned));
     owner.park(caught_up.clone());
     owner.settle(copy);
     assert!(!owner.has_entry(&caught_up));
@@ -203,9 +204,9 @@ fn a_lane_is_blocked_before_its_parking_is_acknowledged() {
     let copy = &mut CopyLog::default();
     let mut owner = Owner::restored(0, copy);
     owner.events.clear();
-    owner.write(record(), Some(LaneKey(1)), Change::Hold);
+    owner.write(record(), Some(LaneKey(1)), EntryChange::Hold);
     owner.settle(copy);
-    let [Event::Blocked(lanes), Event::Written { durable: true, .. }] = &owner.events[..] else {
+    let [StoreEvent::Blocked(lanes), StoreEvent::Written { durable: true, .. }] = &owner.events[..] else {
         panic!("{:?}", owner.events)
     };
     assert_eq!(lanes, &[(1, true)]);
@@ -216,11 +217,11 @@ fn no_power_cut_leaves_the_first_entry_of_a_lane_held() {
     for batches in 0..3 {
         let Owner { mut keeper, disk, now, .. } =
             Owner::open(Arc::default(), Rules { copy: None, ..rules() });
-        let tenure = Tenure { partition: partition(), number: 1 };
-        keeper.assign(tenure, None, LogId(1)).unwrap();
+        let assignment = Assignment { partition: partition(), number: 1 };
+        keeper.assign(assignment, None, LogId(1)).unwrap();
         keeper.ledger.sync().unwrap();
         let (ticket, lane) = (Ticket::for_tests(), Some(LaneKey(1)));
-        keeper.write(now, Parking { ticket, record: record(), lane, change: Change::Hold }).unwrap();
+        keeper.write(now, Parking { ticket, record: record(), lane, change: EntryChange::Hold }).unwrap();
         disk.crash(batches);
         let stage = keeper.ledger.entries.state(&record().id()).unwrap().map(|state| state.stage());
         assert_eq!(stage, (batches > 0).then_some(Stage::Waiting));

@@ -73,7 +73,7 @@ impl DeadLetter {
             // A newer format is the likelier cause, if there is one.
             let newer =
                 serde_json::from_slice(line).ok().and_then(|Version { format }| check_format(format).err());
-            let why = crate::failure::describe_json(&error).replace(" at line 1 column", " at column");
+            let why = crate::model::describe_json(&error).replace(" at line 1 column", " at column");
             newer.unwrap_or_else(|| {
                 Error::config(format!("{why}; give a line as `pawl dlq export` writes it"))
             })

@@ -19,7 +19,7 @@ pub(super) use self::discards::Discards;
 pub use self::filter::Filter;
 pub use self::letter::{Correction, DeadLetter, RecordHeader};
 pub use self::model::{Change, Discard, Entry, EntryState, Found, Outcome, Page, Replay, Stats, StatsGroup};
-use super::keeper::{Event, Reach, Rules};
+use super::keeper::{Reach, Rules, StoreEvent};
 use super::{Directory, Store};
 use crate::{Error, ErrorKind, TopicPartition};
 
@@ -35,6 +35,7 @@ impl Store {
     pub(crate) fn open_stopped(path: &Path) -> Result<Self, Error> {
         let (directory, owner) = Directory::visit(path)?;
         let rules = Rules {
+            group: owner.group,
             strict: owner.strict,
             max_bytes: owner.max_bytes,
             max_replay_bytes: 0,
@@ -44,7 +45,7 @@ impl Store {
             copy: None,
         };
         Self::open(directory, rules, None, |event| {
-            if let Event::Failed(error) = event {
+            if let StoreEvent::Failed(error) = event {
                 tracing::error!(%error, "the dead-letter store has failed");
             }
         })

@@ -8,53 +8,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 pub(crate) use self::map::CompletionMap;
+use crate::model::{ClusterId, Commit, LogId};
 
 /// librdkafka hands out its latest records again when it pauses a partition in the middle of a read. That
 /// never reaches further back than this.
 const REREAD_DISTANCE: i64 = 4096;
-
-/// Names one life of a topic: re-creating the topic changes it. Zero if the cluster has no topic ids.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct LogId(pub(crate) u128);
-
-impl LogId {
-    /// Whether both are known and are not the same.
-    pub(crate) fn differs_from(self, other: Self) -> bool {
-        self != other && self != Self::default() && other != Self::default()
-    }
-}
-
-/// Tells clusters apart, in few enough bytes for a commit's metadata.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ClusterId(u32);
-
-impl ClusterId {
-    /// `None` for a cluster that gives no id.
-    pub(crate) fn of(id: &str) -> Option<Self> {
-        (!id.is_empty()).then(|| Self(crc32c::crc32c(id.as_bytes())))
-    }
-}
-
-/// A partition's offset as the group stores it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Commit {
-    /// The first unfinished record.
-    pub(crate) offset: i64,
-    /// The leader epoch of the record before it, by which a reader notices truncation. -1 if unknown.
-    pub(crate) leader_epoch: i32,
-    pub(crate) metadata: String,
-}
 
 impl Commit {
     /// Whether it was made on another cluster and copied to this one, as for a failover.
     pub(crate) fn is_from_elsewhere(&self, cluster: Option<ClusterId>) -> bool {
         let made_on = CompletionMap::decode(&self.metadata, self.offset).and_then(|map| map.cluster);
         made_on.zip(cluster).is_some_and(|(made_on, cluster)| made_on != cluster)
-    }
-
-    /// The offset alone.
-    pub(crate) fn plain(offset: i64) -> Self {
-        Self { offset, leader_epoch: -1, metadata: String::new() }
     }
 }
 

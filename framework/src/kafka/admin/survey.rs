@@ -6,10 +6,30 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
 
 use super::{Admin, Group, Topic, call, is_not_found, requests};
-use crate::Error;
+use crate::config::Subscription;
 use crate::runtime::blocking;
+use crate::{Error, ErrorKind};
 
 impl Admin {
+    /// Each named topic must exist. A pattern may match nothing yet.
+    pub(crate) async fn subscribed_topics(&self, subscription: &Subscription) -> Result<Vec<Topic>, Error> {
+        let mut topics = self.topics(subscription.names()).await.map_err(suggest_creating)?;
+        topics.extend(self.matching_topics(subscription).await?);
+        Ok(topics)
+    }
+
+    /// The topics that a pattern brings in.
+    pub(crate) async fn matching_topics(&self, subscription: &Subscription) -> Result<Vec<Topic>, Error> {
+        if !subscription.has_patterns() {
+            return Ok(Vec::new());
+        }
+        let mut names = self.topic_names().await?;
+        names.retain(|name| subscription.matches(name));
+        let mut topics = self.existing_topics(&names).await?;
+        topics.retain(|topic| !topic.internal);
+        Ok(topics)
+    }
+
     /// The name of every topic that this user may see.
     pub(crate) async fn topic_names(&self) -> Result<Vec<String>, Error> {
         let client = self.client.clone();
@@ -68,5 +88,15 @@ impl Admin {
     /// A group's state and members, in one request. Its `partitions` are left empty.
     pub(crate) async fn group_members(&self, name: &str) -> Result<Group, Error> {
         self.ask(&format!("read the group {name}"), |client| requests::describe_group(client, name)).await
+    }
+}
+
+fn suggest_creating(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => Error::new(
+            error.kind(),
+            format!("{error}; check the setting topics, or create it with `pawl topic create`"),
+        ),
+        _ => error,
     }
 }

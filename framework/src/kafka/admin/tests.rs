@@ -3,7 +3,7 @@
 use pawl_broker::{Api, Broker, ErrorCode, Fault};
 
 use super::*;
-use crate::kafka::waiting::until;
+use crate::waiting::until;
 
 async fn start() -> (Broker, Admin) {
     let broker = Broker::start(pawl_broker::Config::default().auto_create_topics(true)).unwrap();

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::call::{Fault, Place};
 use super::{Admin, RETRY_PAUSE, is_not_found, requests};
-use crate::config::check_topic_name;
-use crate::engine::LogId;
+use crate::model::LogId;
+use crate::model::check_topic_name;
 use crate::{Error, ErrorKind};
 
 /// librdkafka's limits.

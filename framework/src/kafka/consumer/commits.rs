@@ -8,7 +8,7 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::{BLOCKING_TIMEOUT, Client, Consumer, offsets};
-use crate::engine::{Commit, CommitOutcome};
+use crate::model::{Commit, CommitOutcome};
 use crate::{Error, TopicPartition};
 
 /// The broker's answer to a commit.

@@ -10,7 +10,7 @@ use rdkafka::bindings as sys;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::bytes;
-use crate::record::Header;
+use crate::model::Header;
 
 /// The major and minor version of librdkafka from which [`PrivateMessage`] was taken. Compare the two before
 /// changing this. Under any other version, librdkafka's parser is used.

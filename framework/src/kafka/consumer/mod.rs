@@ -25,7 +25,7 @@ pub(crate) use self::membership::Absence;
 use self::queue::Queue;
 pub(crate) use self::reader::{Fetched, MAX_BATCH, Reader};
 use super::client::{self, Role};
-use crate::engine::Commit;
+use crate::model::Commit;
 use crate::runtime::{Bell, spawn_thread};
 use crate::{Config, Error, ErrorKind, TopicPartition};
 

@@ -6,7 +6,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList, bindings as sys};
 
 use crate::TopicPartition;
-use crate::engine::Commit;
+use crate::model::Commit;
 
 /// One element of a list that librdkafka has filled in.
 pub(super) struct Listed {

@@ -12,7 +12,7 @@ use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
 
 use super::queue::Queue;
 use super::{Client, bytes, cached_watermarks, headers, is_unreadable};
-use crate::record::Position;
+use crate::model::Position;
 use crate::runtime::Bell;
 use crate::{Error, ErrorKind, Record, TopicPartition};
 

@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use pawl_broker::{Api, Broker, ErrorCode, Fault};
 
 use super::*;
-use crate::kafka::waiting::until;
+use crate::waiting::until;
 
 fn start(properties: &[(&str, &str)]) -> (Broker, Producer) {
     let broker = Broker::start(pawl_broker::Config::default()).unwrap();

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{GROUP, Worker, name};
-use crate::dead_letters::keeper::{Request, Tenure};
+use crate::dead_letters::keeper::{Assignment, StoreRequest};
 use crate::engine::{Commit, LogId, PartitionId, Phase};
 use crate::simulation::history::{Fact, Rare};
 use crate::simulation::log::Log;
@@ -124,8 +124,8 @@ impl Worker {
         });
         let start = self.engine.handle_assigned(PartitionId(partition), commit.as_ref(), log);
         self.tenures[partition] += 1;
-        let tenure = Tenure { partition: name(partition), number: self.tenures[partition] };
-        self.store.requests.send(outside.now, Request::Assign { tenure, start, log });
+        let tenure = Assignment { partition: name(partition), number: self.tenures[partition] };
+        self.store.requests.send(outside.now, StoreRequest::Assign { assignment: tenure, start, log }.into());
         let leader_epoch = commit.filter(|_| start.is_some()).map_or(-1, |commit| commit.leader_epoch);
         self.feeds[partition] =
             Some(Feed { log, position: start.unwrap_or(0), leader_epoch, at_end: false, parked_until: None });

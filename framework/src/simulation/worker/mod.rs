@@ -12,11 +12,10 @@ use self::store::Store;
 use super::history::{Fact, Gauge, Pid, Rare};
 use super::outside::{Outside, Packet, Pipe, TOPIC, serial};
 use super::pool::{Delivery, Killed, Pool};
-use crate::dead_letters::LastCommit;
-use crate::dead_letters::keeper::{Event, Parting, Request};
+use crate::dead_letters::keeper::{Departure, StoreEvent, StoreRequest};
 use crate::dead_letters::tables::Memory;
 use crate::engine::{
-    Action, Arrival, Change, CommitOutcome, Engine, LaneKey, Notice, PartitionId, Read, Ticket,
+    Action, Arrival, CommitOutcome, Engine, EntryChange, LaneKey, Notice, PartitionId, Read, Ticket,
 };
 use crate::{Record, TopicPartition};
 
@@ -95,7 +94,7 @@ impl Worker {
                 return Err(Exit::Crashed);
             }
             self.store.failed = true;
-            self.store.events.send(outside.now, Event::Failed(error));
+            self.store.events.send(outside.now, StoreEvent::Failed(error));
         }
         if self.next_driver_turn().is_some_and(|at| at <= outside.now) { self.drive(outside) } else { Ok(()) }
     }
@@ -184,27 +183,27 @@ impl Worker {
         }
     }
 
-    fn take_event(&mut self, outside: &mut Outside, event: Event) {
+    fn take_event(&mut self, outside: &mut Outside, event: StoreEvent) {
         outside.trace(format_args!("{} hears {event:?}", self.pid));
         match event {
-            Event::Written { ticket, durable } => {
+            StoreEvent::Written { ticket, durable } => {
                 self.writes.retain(|(pending, _)| *pending != ticket);
                 self.engine.handle_written(ticket, durable);
             }
-            Event::Marked { deaths } => {
+            StoreEvent::Marked { deaths } => {
                 outside.reach(if deaths >= 3 { Rare::KillerParked } else { Rare::Isolation });
                 self.engine.handle_marked(outside.now, deaths);
             }
-            Event::Due { record, due, .. } => {
+            StoreEvent::Due { record, due, .. } => {
                 self.replays_out += 1;
                 self.engine.handle_due(outside.now, arrival(outside, record, true), due);
             }
-            Event::Blocked(lanes) => {
+            StoreEvent::Blocked(lanes) => {
                 lanes
                     .into_iter()
                     .for_each(|(lane, blocked)| self.engine.handle_blocked(LaneKey(lane), blocked));
             }
-            Event::Restored(tenure, restored) => {
+            StoreEvent::Restored(tenure, restored) => {
                 let partition = tenure.partition.partition() as usize;
                 if let Some(feed) = &mut self.feeds[partition]
                     && self.tenures[partition] == tenure.number
@@ -213,16 +212,16 @@ impl Worker {
                     self.engine.handle_restored(PartitionId(partition), restored);
                 }
             }
-            Event::WantsCommit => self.engine.commit_soon(),
-            Event::CopyRewritten => {
+            StoreEvent::WantsCommit => self.engine.commit_soon(),
+            StoreEvent::CopyRewritten => {
                 let is_whole =
                     |&partition: &usize, pid: &mut Pid| *pid == self.pid && self.is_active(partition);
                 if outside.rewriters.extract_if(.., is_whole).count() > 0 {
                     outside.reach(Rare::CopyRewritten);
                 }
             }
-            Event::Full(Some(_)) => outside.reach(Rare::FullStore),
-            Event::Failed(_) => {
+            StoreEvent::Full(Some(_)) => outside.reach(Rare::FullStore),
+            StoreEvent::Failed(_) => {
                 (0..self.feeds.len()).for_each(|partition| outside.note_unclean(partition));
                 self.engine.handle_stop(outside.now);
             }
@@ -234,7 +233,7 @@ impl Worker {
         while let Some(action) = self.engine.poll_action() {
             outside.trace(format_args!("{} does {action:?}", self.pid));
             if let Some(request) = self.carry_out(outside, action) {
-                self.store.requests.send(outside.now, request);
+                self.store.requests.send(outside.now, request.into());
             }
         }
         if self.store.failed && self.store.events.next_at().is_none() {
@@ -243,30 +242,30 @@ impl Worker {
     }
 
     /// Returns what the action asks of the store.
-    fn carry_out(&mut self, outside: &mut Outside, action: Action<Delivery>) -> Option<Request> {
+    fn carry_out(&mut self, outside: &mut Outside, action: Action<Delivery>) -> Option<StoreRequest> {
         match action {
-            Action::Confirmed(sent) => return Some(Request::Confirmed(sent)),
+            Action::Confirmed(sent) => return Some(StoreRequest::Confirmed(sent)),
             Action::Remember(id, log, commit) => {
-                return Some(Request::Remember(name(id.0), LastCommit::new(GROUP, log, commit)));
+                return Some(StoreRequest::Remember(name(id.0), log, commit));
             }
             Action::Write { ticket, record: Delivery { record, from_store }, lane, change } => {
                 self.writes.push((ticket, record.partition() as usize));
                 self.replays_out -= usize::from(from_store);
-                if matches!(change, Change::Hold) {
+                if matches!(change, EntryChange::Hold) {
                     outside.reach(Rare::Hold);
                 }
-                return Some(Request::Write { ticket, record, lane, change });
+                return Some(StoreRequest::Write { ticket, record, lane, change });
             }
-            Action::Mark(delivery) => return Some(Request::Mark(delivery.record.id())),
-            Action::Unmark(delivery) => return Some(Request::Unmark(delivery.record.id())),
-            Action::Replays(id, access) => return Some(Request::Replays(name(id.0), access)),
-            Action::ReplayLimit(limit) => return Some(Request::ReplayLimit(limit)),
+            Action::Mark(delivery) => return Some(StoreRequest::Mark(delivery.record.id())),
+            Action::Unmark(delivery) => return Some(StoreRequest::Unmark(delivery.record.id())),
+            Action::Replays(id, access) => return Some(StoreRequest::Replays(name(id.0), access)),
+            Action::ReplayLimit(limit) => return Some(StoreRequest::ReplayLimit(limit)),
             Action::Released(id) => {
                 if self.marks_refused {
                     outside.note_unclean(id.0);
                 }
-                let parting = if self.engine.is_stopping() { Parting::Stopped } else { Parting::Moved };
-                return Some(Request::Release(name(id.0), parting));
+                let parting = if self.engine.is_stopping() { Departure::Stopped } else { Departure::Moved };
+                return Some(StoreRequest::Release(name(id.0), parting));
             }
             Action::Commit(commits) => {
                 let generation = outside.group.has(self.pid).then_some(outside.group.generation);

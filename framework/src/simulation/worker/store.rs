@@ -6,7 +6,9 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
 use crate::dead_letters::copy::CopyId;
-use crate::dead_letters::keeper::{Event, Keeper, Output, Reply, Request, Tenure, Visit};
+use crate::dead_letters::keeper::{
+    Assignment, Keeper, Output, Reply, Request, StoreEvent, StoreRequest, Visit,
+};
 use crate::dead_letters::tables::Memory;
 use crate::dead_letters::{Edit, Stage};
 use crate::simulation::history::{Fact, Pid, Rare, Serial};
@@ -20,10 +22,10 @@ pub(in crate::simulation) struct Store {
     pub(super) requests: Pipe<Request>,
     /// Kafka's answers to writes.
     pub(in crate::simulation) answers: Pipe<Request>,
-    pub(super) events: Pipe<Event>,
+    pub(super) events: Pipe<StoreEvent>,
     pub(super) failed: bool,
     timeout: Option<Instant>,
-    reads: Pipe<(Tenure, i64)>,
+    reads: Pipe<(Assignment, i64)>,
     /// When the check that is under way looks at the copy.
     check: Option<Instant>,
     /// The copy that it knows. Answers about another are dropped.
@@ -71,7 +73,9 @@ impl Store {
         while let Some(request) =
             self.requests.receive(outside.now).or_else(|| self.answers.receive(outside.now))
         {
-            if let (Request::Write { record, .. }, None) = (&request, &outside.plan.rules.copy) {
+            if let (Request::Session(StoreRequest::Write { record, .. }), None) =
+                (&request, &outside.plan.rules.copy)
+            {
                 self.parking.push((serial(record), record.id()));
             }
             self.keeper.handle(request);

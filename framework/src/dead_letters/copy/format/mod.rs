@@ -14,7 +14,7 @@ use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::dead_letters::format::{Body, State};
-use crate::engine::LogId;
+use crate::model::LogId;
 use crate::{RecordId, TopicPartition};
 
 pub(super) const FORMAT_VERSION: u32 = 1;

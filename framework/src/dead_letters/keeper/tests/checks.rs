@@ -13,12 +13,12 @@ impl Owner {
     /// Lets the time pass after which the copy is checked again, and keeps the lease.
     fn wait_for_a_check(&mut self) {
         self.now.instant += Duration::from_secs(3);
-        self.keeper.handle(Request::Confirmed(self.now.instant + Duration::from_secs(1)));
+        self.keeper.handle(StoreRequest::Confirmed(self.now.instant + Duration::from_secs(1)));
     }
 
     fn acknowledgements(&self) -> Vec<bool> {
-        let durable = |event: &Event| match event {
-            Event::Written { durable, .. } => Some(*durable),
+        let durable = |event: &StoreEvent| match event {
+            StoreEvent::Written { durable, .. } => Some(*durable),
             _ => None,
         };
         self.events.iter().filter_map(durable).collect()
@@ -33,7 +33,7 @@ fn entries_leave_the_disk_only_if_the_copy_is_still_the_same() {
         if is_deleted {
             copy.delete();
         }
-        owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+        owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
         owner.settle(copy);
         assert_eq!(owner.has_entry(&record()), is_deleted);
     }
@@ -48,7 +48,7 @@ fn a_check_that_began_before_the_release_allows_no_purge() {
     assert!(matches!(owner.keeper.poll_output(), Some(Output::Check(_))));
 
     copy.delete();
-    owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+    owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
     owner.keeper.poll(owner.now).unwrap();
     owner.keeper.handle(Request::SameCopy { missing: BTreeSet::new() });
     owner.settle(copy);
@@ -68,7 +68,7 @@ fn a_parking_that_the_deletion_cut_short_counts_only_once_the_new_copy_has_it() 
         assert!(owner.acknowledgements().is_empty());
 
         if moves {
-            owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+            owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
         }
         owner.keeper.handle(Request::Produced(land(&fence, copy)));
         owner.settle(copy);
@@ -95,7 +95,7 @@ fn an_orphan_is_in_reach_until_its_partition_exists_again() {
     let copy = &mut CopyLog::default();
     let mut owner = Owner::with_entry(copy);
     owner.missing.insert(partition());
-    owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+    owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
     owner.settle(copy);
     assert!(owner.has_entry(&record()) && owner.keeper.reach().covers(&partition()));
 

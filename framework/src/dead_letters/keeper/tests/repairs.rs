@@ -36,7 +36,7 @@ impl Owner {
 
     /// Parks the record in the one lane, and exports it.
     fn park_and_export(&mut self, record: &Record, copy: &mut CopyLog) -> DeadLetter {
-        self.write(record.clone(), Some(LaneKey(1)), Change::Hold);
+        self.write(record.clone(), Some(LaneKey(1)), EntryChange::Hold);
         self.settle(copy);
         let page = self.ask(copy, async |store| store.export(Filter::ids([record.id()]), None, 1).await);
         page.unwrap().items.remove(0)
@@ -199,7 +199,7 @@ fn a_partition_that_is_being_restored_is_never_shown_in_part() {
     let letter = Owner::restored(0, copy).park_and_export(&record(), copy);
     let mut owner = Owner::assigned(100);
     // No commit is accepted, so the restore cannot end.
-    owner.keeper.handle(Request::Confirmed(owner.now.instant));
+    owner.keeper.handle(StoreRequest::Confirmed(owner.now.instant));
     owner.settle(copy);
 
     let errors = owner.ask(copy, async |store| {
@@ -238,7 +238,7 @@ fn a_replay_that_came_back_between_two_tenures_is_no_longer_out() {
     owner.import(&letter_of_life(1, 7), copy).unwrap();
     let mut owner = Owner::open(owner.disk, Rules { strict: false, ..rules() });
     owner.now.millis = 1000;
-    owner.keeper.handle(Request::ReplayLimit(1));
+    owner.keeper.handle(StoreRequest::ReplayLimit(1));
     owner.settle(copy);
     assert!(owner.state(&record()).out);
 
@@ -246,9 +246,9 @@ fn a_replay_that_came_back_between_two_tenures_is_no_longer_out() {
     let fence = owner.next_write(copy).unwrap();
     owner.keeper.handle(Request::Produced(land(&fence, copy)));
     let upload = owner.next_write(copy).unwrap();
-    owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+    owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
     owner.keeper.handle(Request::Produced(land(&upload, copy)));
-    owner.write(record(), None, Change::Return { calls: 0 });
+    owner.write(record(), None, EntryChange::Return { calls: 0 });
     owner.assign(100, 2);
     owner.settle(copy);
     assert!(!owner.state(&record()).out);
@@ -266,7 +266,7 @@ fn losing_a_partition_during_a_round_fails_an_operator_but_not_the_notifier() {
     owner.park(record());
     let unacknowledged = owner.next_write(copy).unwrap();
 
-    owner.keeper.handle(Request::Release(partition(), Parting::Moved));
+    owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
     owner.keeper.handle(Request::Unsent(unacknowledged));
     owner.settle(copy);
     assert!(operator.now_or_never().unwrap().is_err());

@@ -2,11 +2,10 @@
 
 use std::error::Error;
 use std::fmt::{self, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-
-use crate::engine::{Failed, Next};
 
 pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -197,6 +196,21 @@ pub(crate) fn describe_json(error: &serde_json::Error) -> String {
         (kind, _) => kind.unwrap_or("invalid value").to_owned(),
     };
     format!("unexpected JSON: {mistake}{position}")
+}
+
+/// A failure as the worker keeps it.
+#[derive(Clone, Debug)]
+pub(crate) struct Failed {
+    pub(crate) next: Next,
+    pub(crate) error: Arc<str>,
+}
+
+/// What a failure asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Retry,
+    RetryAfter(Duration),
+    GiveUp,
 }
 
 #[cfg(test)]

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::Handle;
-use super::handle::Life;
+use super::{Handle, Life};
 use crate::Config;
 use crate::config::Secret;
 use crate::kafka::Absence;

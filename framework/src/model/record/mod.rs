@@ -14,8 +14,8 @@ use serde::Deserialize;
 pub use self::builder::RecordBuilder;
 pub use self::headers::{Header, Headers};
 pub use self::id::{ParseRecordIdError, RecordId, TopicPartition};
-use crate::failure::{self, Permanent};
-use crate::pool::Signal;
+use super::failure::{self, Permanent};
+use crate::model::Signal;
 
 /// One Kafka record, and what Pawl knows about this delivery of it.
 ///

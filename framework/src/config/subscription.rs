@@ -7,8 +7,7 @@ use std::fmt::Display;
 
 use regex_lite::Regex;
 
-use crate::admin::{Admin, Topic};
-use crate::{Config, Error, ErrorKind};
+use crate::{Config, Error};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Subscription {
@@ -37,19 +36,8 @@ impl Subscription {
         !self.patterns.is_empty()
     }
 
-    /// The cluster's topics that a pattern brings in, beyond the named ones.
-    pub(crate) async fn list_matches(&self, admin: &Admin) -> Result<Vec<Topic>, Error> {
-        if !self.has_patterns() {
-            return Ok(Vec::new());
-        }
-        let mut names = admin.topic_names().await?;
-        names.retain(|name| self.matches(name));
-        let mut topics = admin.existing_topics(&names).await?;
-        topics.retain(|topic| !topic.internal);
-        Ok(topics)
-    }
-
-    fn matches(&self, name: &str) -> bool {
+    /// Whether a pattern brings the topic in, beyond the named ones.
+    pub(crate) fn matches(&self, name: &str) -> bool {
         self.patterns.iter().any(|pattern| pattern.is_match(name))
             && self.copy.as_deref() != Some(name)
             && !self.names.iter().any(|named| named == name)
@@ -60,17 +48,6 @@ pub(crate) fn is_pattern(topic: &str) -> bool {
     topic.starts_with('^')
 }
 
-/// Each named topic must exist. A pattern may match nothing yet.
-pub(crate) async fn find_topics(admin: &Admin, config: &Config) -> Result<Vec<Topic>, Error> {
-    let subscription = Subscription::of(config)?;
-    let mut topics = admin.topics(subscription.names()).await.map_err(suggest_creating)?;
-    topics.extend(subscription.list_matches(admin).await?);
-    if topics.is_empty() {
-        tracing::warn!(topics = ?config.topics, "no topic matches yet");
-    }
-    Ok(topics)
-}
-
 fn parse_pattern(pattern: &str) -> Result<Regex, Error> {
     let bad = |why: &dyn Display| {
         Error::config(format!("\"{pattern:.260}\" in `topics` is not a regular expression: {why}"))
@@ -79,16 +56,6 @@ fn parse_pattern(pattern: &str) -> Result<Regex, Error> {
         return Err(bad(&"it holds a control character"));
     }
     Regex::new(pattern).map_err(|error| bad(&error))
-}
-
-fn suggest_creating(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::NotFound => Error::new(
-            error.kind(),
-            format!("{error}; check the setting topics, or create it with `pawl topic create`"),
-        ),
-        _ => error,
-    }
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Secret;
-use crate::error::one_line;
+use crate::model::one_line;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -56,8 +56,8 @@ where
 /// A bearer token from a [`TokenProvider`].
 #[derive(Clone, Debug)]
 pub struct Token {
-    pub(super) value: Secret,
-    pub(super) expires: SystemTime,
+    pub(crate) value: Secret,
+    pub(crate) expires: SystemTime,
 }
 
 impl Token {
@@ -90,7 +90,7 @@ impl TokenSource {
     }
 
     /// A token that has not expired, or why there is none. Blocks only until the provider's first answer.
-    pub(super) fn current(&self) -> Result<Token, String> {
+    pub(crate) fn current(&self) -> Result<Token, String> {
         let due = *self.first_answer_due.get_or_init(|| {
             self.start();
             Instant::now() + PROVIDER_TIMEOUT
@@ -195,7 +195,7 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
-    use crate::kafka::waiting::until;
+    use crate::waiting::until;
 
     const HOUR: Duration = Duration::from_hours(1);
 

@@ -34,28 +34,28 @@ impl Signal {
     }
 
     /// Asks the call to end.
-    pub(super) fn raise(&self) {
+    pub(crate) fn raise(&self) {
         self.raised.store(true, Ordering::Release);
         self.changed.notify_waiters();
     }
 
     /// Tells the slot to drop the call.
-    pub(super) fn abort(&self) {
+    pub(crate) fn abort(&self) {
         self.raise();
         self.aborted.store(true, Ordering::Release);
         self.slot.wake();
     }
 
-    pub(super) fn poll_aborted(&self, cx: &Context<'_>) -> Poll<()> {
+    pub(crate) fn poll_aborted(&self, cx: &Context<'_>) -> Poll<()> {
         self.slot.register(cx.waker());
         if self.aborted.load(Ordering::Acquire) { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    pub(super) fn is_held(&self) -> bool {
+    pub(crate) fn is_held(&self) -> bool {
         self.holds.load(Ordering::Acquire) > 0
     }
 
-    pub(super) async fn released(&self) {
+    pub(crate) async fn released(&self) {
         self.wait_until(|| !self.is_held()).await;
     }
 

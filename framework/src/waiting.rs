@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-pub(super) async fn until(condition: impl Fn() -> bool) {
+pub(crate) async fn until(condition: impl Fn() -> bool) {
     let deadline = Instant::now() + Duration::from_mins(1);
     while !condition() {
         assert!(Instant::now() < deadline, "the condition did not come true within a minute");

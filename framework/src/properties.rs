@@ -63,16 +63,16 @@ pub(crate) fn common() -> impl Iterator<Item = &'static str> {
     [FOR_ALL, FOR_CONSUMERS, FOR_PRODUCERS].into_iter().flatten().copied()
 }
 
-pub(super) fn is_for_consumers(canonical: &str) -> bool {
+pub(crate) fn is_for_consumers(canonical: &str) -> bool {
     FOR_CONSUMERS.contains(&canonical)
 }
 
-pub(super) fn is_for_producers(canonical: &str) -> bool {
+pub(crate) fn is_for_producers(canonical: &str) -> bool {
     FOR_PRODUCERS.contains(&canonical)
 }
 
 /// Whether it says how to reach the brokers, and not how to read or write records.
-pub(super) fn is_for_connections(canonical: &str) -> bool {
+pub(crate) fn is_for_connections(canonical: &str) -> bool {
     !is_for_consumers(canonical) && !is_for_producers(canonical) && !FOR_RECORDS.contains(&canonical)
 }
 

@@ -1,3 +1,8 @@
+//! How a running worker is stopped, steered and watched.
+
+#[cfg(feature = "http")]
+mod probes;
+
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -9,8 +14,8 @@ use tokio::time::timeout;
 use crate::admin::Admin;
 use crate::config::{check_concurrency, check_rate_limit};
 use crate::dead_letters::Store;
+use crate::dead_letters::repair::Entry;
 use crate::driver::{Command, Mailbox, Message, ParkOrder};
-use crate::ops::Entry;
 use crate::{Error, ErrorKind, Status, TopicPartition};
 
 /// How long a status waits for the brokers' end offsets.
@@ -24,16 +29,16 @@ const PARK_TIMEOUT: Duration = Duration::from_secs(10);
 /// they fail.
 #[derive(Clone, Debug)]
 pub struct Handle {
-    pub(super) mailbox: Mailbox,
-    pub(super) life: watch::Sender<Life>,
-    pub(super) stopping: watch::Sender<bool>,
+    pub(crate) mailbox: Mailbox,
+    pub(crate) life: watch::Sender<Life>,
+    pub(crate) stopping: watch::Sender<bool>,
     #[cfg(feature = "http")]
-    pub(super) setup: Arc<OnceLock<super::probes::Setup>>,
-    pub(super) http_address: Arc<OnceLock<SocketAddr>>,
+    pub(crate) setup: Arc<OnceLock<probes::Setup>>,
+    pub(crate) http_address: Arc<OnceLock<SocketAddr>>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Life {
+pub(crate) enum Life {
     Starting,
     Running(Store, Admin),
     Ended,
@@ -103,7 +108,7 @@ impl Handle {
         self.http_address.get().copied()
     }
 
-    pub(super) fn new(mailbox: Mailbox) -> Self {
+    pub(crate) fn new(mailbox: Mailbox) -> Self {
         Self {
             mailbox,
             life: watch::Sender::new(Life::Starting),

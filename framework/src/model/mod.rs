@@ -1,0 +1,20 @@
+//! The small types that every other module shares. This one imports none of them.
+
+mod commit;
+mod error;
+mod failure;
+mod record;
+mod signal;
+mod topic_name;
+
+pub(crate) use self::commit::{ClusterId, Commit, CommitOutcome, LogId};
+pub(crate) use self::error::one_line;
+pub use self::error::{Error, ErrorKind};
+pub(crate) use self::failure::{BoxError, Failed, Next, decode_json, describe_json};
+pub use self::failure::{Failure, Permanent, ResultExt};
+pub(crate) use self::record::Position;
+pub use self::record::{
+    Header, Headers, ParseRecordIdError, Record, RecordBuilder, RecordId, TopicPartition,
+};
+pub(crate) use self::signal::Signal;
+pub(crate) use self::topic_name::check_topic_name;
