@@ -4,7 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 
 use crate::dead_letters::copy::CopyRecord;
-use crate::engine::{Commit, CompletionMap, Tracker};
+use crate::engine::{CompletionMap, Tracker};
+use crate::model::Commit;
 
 /// Takes an offset of eight bytes, and then a commit's metadata.
 pub fn completion_map(input: &[u8]) {

@@ -2,53 +2,24 @@
 
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
 
+pub(crate) use crate::model::Throttle;
 use crate::{Error, ErrorKind};
 
-/// Wakes the driver. Ringing is cheap while it is awake, and is not lost if it is about to sleep.
+/// Wakes the driver. That is cheap while it is awake, and is not lost if it is about to sleep.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Bell(Arc<OnceLock<Thread>>);
+pub(crate) struct DriverWaker(Arc<OnceLock<Thread>>);
 
-impl Bell {
-    pub(crate) fn ring(&self) {
+impl DriverWaker {
+    pub(crate) fn wake(&self) {
         if let Some(thread) = self.0.get() {
             thread.unpark();
         }
     }
 
-    /// Makes the bell wake the calling thread from `thread::park`.
-    pub(crate) fn listen(&self) {
+    /// Makes the waker wake the calling thread from `thread::park`.
+    pub(crate) fn register(&self) {
         self.0.get_or_init(thread::current);
-    }
-}
-
-/// Keeps one kind of log line from flooding.
-#[derive(Debug)]
-pub(crate) struct Throttle {
-    limit: u32,
-    window: Option<(Instant, u32)>,
-    skipped: u64,
-}
-
-impl Throttle {
-    const WINDOW: Duration = Duration::from_secs(10);
-
-    /// Admits `limit` lines in ten seconds.
-    pub(crate) fn new(limit: u32) -> Self {
-        Self { limit, window: None, skipped: 0 }
-    }
-
-    /// If a line may be logged, how many were skipped since the last one.
-    pub(crate) fn admit(&mut self) -> Option<u64> {
-        let now = Instant::now();
-        let (start, lines) = self.window.filter(|&(start, _)| now < start + Self::WINDOW).unwrap_or((now, 0));
-        self.window = Some((start, lines.saturating_add(1)));
-        if lines < self.limit {
-            return Some(std::mem::take(&mut self.skipped));
-        }
-        self.skipped += 1;
-        None
     }
 }
 

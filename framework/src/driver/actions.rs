@@ -1,91 +1,101 @@
-//! The engine's actions are carried out, and the store's events come back.
+//! Carries out the session's actions, and answers its questions.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::Driver;
-use crate::dead_letters::keeper::{StoreEvent, StoreRequest};
-use crate::engine::{Action, Commit, CommitOutcome, LaneKey, Notice, PartitionId, Phase};
-use crate::{Record, TopicPartition};
+use super::{Clients, Driver};
+use crate::engine::{Action, Committed, Event, PartitionId, Surroundings};
+use crate::kafka::Consumer;
+use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
+use crate::status::DeadLetterCounts;
 
 impl Driver {
     pub(super) fn act(&mut self, now: Instant) {
-        while let Some(action) = self.engine.poll_action() {
-            match action {
-                Action::Commit(commits) => self.commit(now, &commits),
-                Action::Confirmed(sent) => self.store.send(StoreRequest::Confirmed(sent)),
-                Action::Remember(id, log, commit) => {
-                    self.store.send(StoreRequest::Remember(self.sources[id].name.clone(), log, commit));
-                }
-                Action::Write { ticket, record, lane, change } => {
-                    let lane = self.sources.stored_lane(&record, lane);
-                    self.store.send(StoreRequest::Write { ticket, record, lane, change });
-                }
-                Action::Mark(record) => self.store.send(StoreRequest::Mark(record.id())),
-                Action::Unmark(record) => self.store.send(StoreRequest::Unmark(record.id())),
-                Action::Replays(id, access) => {
-                    self.store.send(StoreRequest::Replays(self.sources[id].name.clone(), access))
-                }
-                Action::ReplayLimit(limit) => self.store.send(StoreRequest::ReplayLimit(limit)),
-                Action::Recall => self.pool.recall(),
-                Action::Interrupt(id) => self.pool.interrupt(id),
-                Action::Abort(id) => self.pool.abort(id),
-                Action::Released(id) => self.note_released(id),
-                Action::Notice(notice) => self.take_notice(notice),
-            }
-        }
-        if self.store_failed {
-            self.engine.abandon_writes();
-        }
-    }
-
-    pub(super) fn take_store_event(&mut self, now: Instant, event: StoreEvent) {
-        match event {
-            StoreEvent::Written { ticket, durable } => self.engine.handle_written(ticket, durable),
-            StoreEvent::Marked { deaths } => self.engine.handle_marked(now, deaths),
-            StoreEvent::Due { record, lane, due } => {
-                let id = self.sources.id(&TopicPartition::new(record.topic(), record.partition()));
-                self.engine.handle_due(now, self.sources.arrival(id, record, lane), due);
-            }
-            StoreEvent::Blocked(lanes) => {
-                lanes
-                    .into_iter()
-                    .for_each(|(lane, blocked)| self.engine.handle_blocked(LaneKey(lane), blocked));
-            }
-            StoreEvent::Restored(tenure, restored) => {
-                let id = self.sources.id(&tenure.partition);
-                let source = &mut self.sources[id];
-                if let Some(feed) = source.feed.as_mut().filter(|_| source.tenure == tenure.number) {
-                    feed.parked_until = restored.parked_until;
-                    self.engine.handle_restored(id, restored);
-                    self.reporter.note_suspects(&tenure.partition, restored.suspects);
-                }
-            }
-            StoreEvent::WantsCommit => self.engine.commit_soon(),
-            StoreEvent::CopyRewritten => tracing::info!("the topic copy is whole again"),
-            StoreEvent::Exhausted(count) => self.reporter.note_exhausted(count),
-            StoreEvent::Full(stopped_at) => self.reporter.note_full(stopped_at, self.store.path()),
-            StoreEvent::Failed(error) => {
-                self.store_failed = true;
-                self.fail(now, error);
+        while let Some(action) = self.session.poll_action() {
+            if let Err(error) = self.carry_out(now, action) {
+                self.session.handle(now, Event::Failed(error), &self.clients);
             }
         }
     }
 
-    fn commit(&mut self, now: Instant, commits: &[(PartitionId, Commit)]) {
-        if let Err(error) =
-            self.consumer.commit(commits.iter().map(|(id, commit)| (&self.sources[*id].name, commit)))
-        {
-            self.engine.handle_committed(now, |_| CommitOutcome::Failed);
-            self.fail(now, error);
+    fn carry_out(&mut self, now: Instant, action: Action) -> Result<(), Error> {
+        let Clients { config, consumer, store, mailbox, .. } = &mut self.clients;
+        match action {
+            Action::Subscribe(topics) => consumer.subscribe(&topics)?,
+            Action::LookUp(number, partitions) => {
+                self.lookups.look_up(number, partitions, consumer.commits())
+            }
+            Action::Assign(starts) => consumer.assign(&starts)?,
+            Action::RunRevokedHook(partitions) => self.lookups.run_revoked_hook(partitions),
+            Action::Unassign(ids, partitions) => consumer.unassign(&ids, &partitions)?,
+            Action::ReplaceConsumer => {
+                self.lookups.cancel_look_up();
+                let old = std::mem::replace(consumer, Consumer::open(config, &mailbox.waker)?);
+                old.close(Duration::ZERO);
+            }
+            Action::Commit(commits) => {
+                if let Err(error) = consumer.commit(&commits) {
+                    let unsent = Committed {
+                        outcomes: Vec::new(),
+                        error: Some(error),
+                        rebalancing: false,
+                        hopeless: true,
+                    };
+                    self.session.handle(now, Event::Committed(unsent), &self.clients);
+                }
+            }
+            Action::Survey { topics, list_patterns, list_members } => {
+                self.lookups.survey(topics, list_patterns, list_members)
+            }
+            Action::PauseFetching(ids) => consumer.set_paused(&ids, true),
+            Action::ResumeFetching(ids) => consumer.set_paused(&ids, false),
+            Action::ReadAnew(id) => consumer.read_anew(id),
+            Action::KeepPosition(id) => consumer.keep_position(id),
+            Action::Store(request) => store.send(request),
+            Action::Notify => self.exhausted.send_replace(()),
+            Action::Recall => self.pool.recall(),
+            Action::Interrupt(id) => self.pool.interrupt(id),
+            Action::Abort(id) => self.pool.abort(id),
+            Action::AbortLane(lane) => self.pool.abort_lane(lane),
+            Action::SetConcurrency(concurrency) => self.pool.set_concurrency(concurrency),
         }
+        Ok(())
+    }
+}
+
+impl Surroundings for Clients {
+    fn has_records(&self, partition: PartitionId) -> bool {
+        self.consumer.has_records(partition)
     }
 
-    fn take_notice(&mut self, notice: Notice<Record>) {
-        if let Notice::LogCut { partition: id, .. } = notice
-            && self.engine.phase(id) == Phase::Active
-        {
-            self.pin_position(id);
-        }
-        self.reporter.log(notice, &self.sources);
+    fn is_starting_partitions(&self) -> bool {
+        self.consumer.is_starting_partitions()
+    }
+
+    fn is_member(&self) -> bool {
+        self.consumer.is_member()
+    }
+
+    fn member_id(&self) -> String {
+        self.consumer.member_id()
+    }
+
+    fn cluster_id(&self) -> String {
+        self.consumer.cluster_id()
+    }
+
+    fn has_entry(&self, record: &RecordId) -> Result<bool, Error> {
+        Ok(self.store.entries().state(record)?.is_some())
+    }
+
+    fn remembered_commit(&self, partition: &TopicPartition, log: LogId) -> Result<Option<Commit>, Error> {
+        Ok(self
+            .store
+            .entries()
+            .last_commit(&self.config.group, partition)?
+            .and_then(|last| last.for_log(log)))
+    }
+
+    fn dead_letters(&self) -> DeadLetterCounts {
+        self.store.counts()
     }
 }

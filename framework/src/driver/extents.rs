@@ -33,11 +33,14 @@ impl Extents {
         self.known.get(&(partition.topic().into(), partition.partition()))
     }
 
-    /// Takes the last answer, and asks again if that is due. While Kafka is away, the old one stands.
-    pub(super) fn refresh<'a>(&mut self, now: Instant, topics: impl Iterator<Item = &'a str>) {
+    /// While Kafka is away, the old one stands.
+    pub(super) fn take_answer(&mut self) {
         if let Some(Ok(Ok(offsets))) = self.asking.try_join_next() {
             self.known = offsets;
         }
+    }
+
+    pub(super) fn ask_if_due<'a>(&mut self, now: Instant, topics: impl Iterator<Item = &'a str>) {
         let topics: Vec<_> = BTreeSet::from_iter(topics).into_iter().map(String::from).collect();
         if now >= self.next_ask && self.asking.is_empty() && !topics.is_empty() {
             self.next_ask = now + INTERVAL;

@@ -1,17 +1,24 @@
-//! Where each partition stands: restoring, active, draining or gone.
+//! Every partition that the worker has met: its name, its lanes' keys, and where it stands.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
+use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
-use super::gate::Pace;
-use super::offsets::Tracker;
-use super::{LaneId, PartitionId, ReplayAccess};
-use crate::model::{Commit, LogId};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
+use super::fetching::Fetching;
+use super::offsets::Tracker;
+use super::{LaneKey, PartitionId, ReplayAccess};
+use crate::model::{Commit, Record, TopicPartition};
+
+/// Gives a user's lane key to the hash function, so that the key need not be allocated.
+pub(crate) type LaneKeyFn = Box<dyn Fn(&Record, &dyn Fn(&[u8]) -> u64) -> Option<u64> + Send>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Phase {
     /// Not assigned. Entries in a local store may still be replayed.
+    #[default]
     Gone,
     /// Assigned, and waiting for its dead letters.
     Restoring,
@@ -26,11 +33,15 @@ pub(crate) enum Phase {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Partition {
+    /// Stored lanes depend on how this is derived: that must never change.
+    lane_seed: u64,
     pub(super) phase: Phase,
-    /// Counts assignments. An outcome from an earlier one finishes nothing.
-    pub(super) epoch: u32,
+    /// Counts its assignments. An outcome or an answer from an earlier one changes nothing.
+    pub(super) assignment: u64,
+    /// For as long as the consumer has the partition, which is until the revocation is answered.
+    pub(super) fetching: Option<Fetching>,
     pub(super) tracker: Tracker,
     /// Whether the tracker has changed since a commit was last sent.
     pub(super) uncommitted: bool,
@@ -40,17 +51,14 @@ pub(super) struct Partition {
     pub(super) accepted: Option<Commit>,
     /// The commit that the store was last given in this assignment.
     pub(super) remembered: Option<Commit>,
-    /// Lanes in line for a job.
-    pub(super) line: VecDeque<LaneId>,
-    /// Whether it is among the engine's turns.
-    pub(super) has_turn: bool,
-    pub(super) pace: Pace,
-    pub(super) jobs_out: usize,
+    /// Changes that the store has not acknowledged.
     pub(super) writes: usize,
     pub(super) tasks: usize,
-    pub(super) weight: usize,
+    pub(super) buffered_bytes: usize,
     /// How many of the next records must run alone.
     pub(super) suspects: u64,
+    /// Records up to here may have entries in the store.
+    pub(super) parked_until: Option<i64>,
     /// Under strict order, replays wait until every record up to here is finished. A crash may have left
     /// earlier records of their keys to be read again, and those must run first.
     pub(super) catch_up: Option<i64>,
@@ -63,6 +71,11 @@ impl Partition {
         self.phase != Phase::Gone
     }
 
+    /// Whether it is assigned, and not being given up.
+    pub(super) fn is_staying(&self) -> bool {
+        matches!(self.phase, Phase::Restoring | Phase::Active)
+    }
+
     pub(super) fn needs_commit(&self) -> bool {
         self.uncommitted || self.stale
     }
@@ -73,54 +86,58 @@ impl Partition {
             Phase::Gone | Phase::Restoring | Phase::Active => None,
         }
     }
-}
 
-impl Default for Partition {
-    fn default() -> Self {
-        Self {
-            phase: Phase::Gone,
-            epoch: 0,
-            tracker: Tracker::resume(None, LogId::default()),
-            uncommitted: false,
-            stale: false,
-            accepted: None,
-            remembered: None,
-            line: VecDeque::new(),
-            has_turn: false,
-            pace: Pace::default(),
-            jobs_out: 0,
-            writes: 0,
-            tasks: 0,
-            weight: 0,
-            suspects: 0,
-            catch_up: None,
-            replays: ReplayAccess::Unowned,
-        }
+    /// The one lane of the ordering `partition`.
+    pub(super) fn whole_lane(&self) -> LaneKey {
+        LaneKey(self.lane_seed)
+    }
+
+    pub(super) fn key_lane(&self, record: &Record, custom: Option<&LaneKeyFn>) -> Option<LaneKey> {
+        let hash = |key: &[u8]| xxh3_64_with_seed(key, self.lane_seed);
+        // A record that makes the user's function panic must still be handled, and its own key is the best guess.
+        let custom = custom.and_then(|key| panic::catch_unwind(AssertUnwindSafe(|| key(record, &hash))).ok());
+        custom.unwrap_or_else(|| record.key().map(hash)).map(LaneKey)
     }
 }
 
-/// Every partition that the worker has met.
 #[derive(Debug, Default)]
-pub(super) struct Partitions(Vec<Partition>);
+pub(super) struct Partitions {
+    all: Vec<Partition>,
+    names: Vec<TopicPartition>,
+    ids: HashMap<TopicPartition, PartitionId>,
+    /// How many are not `Gone`.
+    pub(super) assigned: usize,
+}
 
 impl Partitions {
-    pub(super) fn meet(&mut self, id: PartitionId) -> &mut Partition {
-        if self.0.len() <= id.0 {
-            self.0.resize_with(id.0 + 1, Partition::default);
-        }
-        &mut self[id]
+    pub(super) fn meet(&mut self, name: &TopicPartition) -> PartitionId {
+        *self.ids.entry(name.clone()).or_insert_with(|| {
+            let lane_seed = xxh3_64_with_seed(name.topic().as_bytes(), name.partition() as u64);
+            self.all.push(Partition { lane_seed, ..Partition::default() });
+            self.names.push(name.clone());
+            PartitionId(self.all.len() - 1)
+        })
     }
 
-    pub(super) fn ids(&self) -> impl Iterator<Item = PartitionId> + use<> {
-        (0..self.0.len()).map(PartitionId)
+    pub(super) fn find(&self, name: &TopicPartition) -> Option<PartitionId> {
+        self.ids.get(name).copied()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
-        self.ids().zip(&self.0)
+    pub(super) fn name(&self, id: PartitionId) -> &TopicPartition {
+        &self.names[id.0]
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (PartitionId, &mut Partition)> {
-        self.ids().zip(&mut self.0)
+    pub(super) fn names(&self, ids: &[PartitionId]) -> Vec<TopicPartition> {
+        ids.iter().map(|&id| self.name(id).clone()).collect()
+    }
+
+    pub(super) fn ids(&self) -> impl ExactSizeIterator<Item = PartitionId> + use<> {
+        (0..self.all.len()).map(PartitionId)
+    }
+
+    /// Those that the consumer has.
+    pub(super) fn fetched(&self) -> Vec<PartitionId> {
+        self.ids().filter(|&id| self[id].fetching.is_some()).collect()
     }
 }
 
@@ -128,12 +145,12 @@ impl Index<PartitionId> for Partitions {
     type Output = Partition;
 
     fn index(&self, id: PartitionId) -> &Partition {
-        &self.0[id.0]
+        &self.all[id.0]
     }
 }
 
 impl IndexMut<PartitionId> for Partitions {
     fn index_mut(&mut self, id: PartitionId) -> &mut Partition {
-        &mut self.0[id.0]
+        &mut self.all[id.0]
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use backoff::backoff::Backoff;
 use backoff::exponential::ExponentialBackoff;
 
-use super::messages::Settings;
+use super::Settings;
 use crate::config::Schedule;
 use crate::model::Next;
 

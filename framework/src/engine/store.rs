@@ -136,3 +136,10 @@ pub(crate) enum ReplayAccess {
     Owned,
     Paused,
 }
+
+#[cfg(test)]
+impl Ticket {
+    pub(crate) fn for_tests() -> Self {
+        Self(0)
+    }
+}

@@ -3,19 +3,20 @@ use std::time::Instant;
 
 use super::offsets::Claim;
 use super::{Errors, LaneKey};
+use crate::model::Record;
 
-/// What the engine spends on a record besides its bytes: its task, a lane, and its place in a job.
-pub(crate) const RECORD_OVERHEAD: usize = 384;
+/// What the session spends on a record besides its bytes: its task, a lane, and its place in a job.
+pub(super) const RECORD_OVERHEAD: usize = 384;
 
 /// A record that is not finished, and what has happened to it so far.
 #[derive(Debug)]
-pub(super) struct Task<R> {
-    pub(super) record: R,
+pub(super) struct Task {
+    pub(super) record: Record,
     pub(super) key: Option<LaneKey>,
     pub(super) origin: Origin,
     pub(super) arrived: Instant,
-    /// Its charge against `max_buffered_bytes`.
-    pub(super) weight: usize,
+    /// What it counts for against `max_buffered_bytes`.
+    pub(super) bytes: usize,
     pub(super) calls: u32,
     /// The calls that count against `retry.attempts`. Those made in an outage do not.
     pub(super) spent: u32,
@@ -31,21 +32,21 @@ pub(super) enum Origin {
     /// Read from Kafka during this assignment of its partition.
     Log {
         claim: Claim,
-        epoch: u32,
+        assignment: u64,
     },
     Store {
         replay: u32,
     },
 }
 
-impl<R> Task<R> {
-    pub(super) fn new(record: R, key: Option<LaneKey>, size: usize, origin: Origin, now: Instant) -> Self {
+impl Task {
+    pub(super) fn new(record: Record, key: Option<LaneKey>, origin: Origin, now: Instant) -> Self {
         Self {
-            record,
             key,
             origin,
             arrived: now,
-            weight: size + RECORD_OVERHEAD,
+            bytes: record.size() + RECORD_OVERHEAD,
+            record,
             calls: 0,
             spent: 0,
             errors: None,
@@ -66,13 +67,14 @@ impl<R> Task<R> {
         matches!(self.origin, Origin::Log { .. })
     }
 
-    /// Whether a failure says anything new about it: its first does, and so does its first outside a batch.
-    pub(super) fn is_news(&mut self, together: bool) -> bool {
-        let first_alone = !together && !std::mem::replace(&mut self.failed_alone, true);
+    /// Returns whether a failure says anything new about it: its first does, and so does its first outside a batch.
+    pub(super) fn note_evidence(&mut self, together: bool) -> bool {
+        let first_alone = !together && !self.failed_alone;
+        self.failed_alone |= !together;
         self.calls == 0 || first_alone
     }
 
-    /// Notes a failed call. Returns the weight that its error adds.
+    /// Notes a failed call. Returns the bytes that its error adds.
     pub(super) fn note_failure(&mut self, error: &Arc<str>) -> usize {
         self.calls = self.calls.saturating_add(1);
         if let Some(errors) = &mut self.errors {
@@ -81,7 +83,7 @@ impl<R> Task<R> {
         }
         self.errors = Some(Box::new(Errors { first: error.clone(), last: error.clone() }));
         let added = 2 * error.len();
-        self.weight += added;
+        self.bytes += added;
         added
     }
 }

@@ -8,14 +8,15 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::admin::Admin;
 use crate::config::{check_concurrency, check_rate_limit};
 use crate::dead_letters::Store;
 use crate::dead_letters::repair::Entry;
-use crate::driver::{Command, Mailbox, Message, ParkOrder};
+use crate::driver::{Mailbox, Message};
+use crate::engine::{Command, Event, ParkOrder};
 use crate::{Error, ErrorKind, Status, TopicPartition};
 
 /// How long a status waits for the brokers' end offsets.
@@ -48,34 +49,34 @@ impl Handle {
     /// Asks the worker to drain, commit and leave the group. Its `run` returns when that is done.
     pub fn stop(&self) {
         self.stopping.send_replace(true);
-        self.mailbox.send(Message::Stop);
+        self.mailbox.tell(Event::Stop);
     }
 
     /// What the worker is doing now.
     pub async fn status(&self) -> Result<Status, Error> {
-        self.command(Command::Look).await
+        self.mailbox.ask(Message::Status).await.map_err(|_| ended())
     }
 
     /// Starts no more calls, replays included, until [`resume`](Self::resume). The worker keeps its partitions.
     pub async fn pause(&self) -> Result<(), Error> {
-        self.command(Command::Pause(true)).await.map(drop)
+        self.command(Command::Pause(true)).await
     }
 
     /// Ends a [`pause`](Self::pause).
     pub async fn resume(&self) -> Result<(), Error> {
-        self.command(Command::Pause(false)).await.map(drop)
+        self.command(Command::Pause(false)).await
     }
 
     /// Changes `concurrency` until the worker ends. Calls beyond a lower limit finish first.
     pub async fn set_concurrency(&self, calls: usize) -> Result<(), Error> {
         check_concurrency(calls)?;
-        self.command(Command::Concurrency(calls)).await.map(drop)
+        self.command(Command::Concurrency(calls)).await
     }
 
     /// Changes or lifts `rate_limit` until the worker ends.
     pub async fn set_rate_limit(&self, records_a_second: Option<f64>) -> Result<(), Error> {
         check_rate_limit(records_a_second)?;
-        self.command(Command::RateLimit(records_a_second)).await.map(drop)
+        self.command(Command::RateLimit(records_a_second)).await
     }
 
     /// Parks an unfinished record as exhausted, so that the commit can pass it. If a call for it is running,
@@ -86,8 +87,8 @@ impl Handle {
     pub async fn park(&self, partition: TopicPartition, offset: i64) -> Result<Entry, Error> {
         let (store, name) = (self.store().await?, format!("{partition}:{offset}"));
         let fail = |kind, why| Error::new(kind, format!("{name} was not parked: {why}"));
-        let (order, sent) = ParkOrder::new(partition, offset);
-        self.mailbox.send(Message::Park(order));
+        let sent =
+            self.mailbox.ask(|answer| Message::Park(ParkOrder::new(partition.clone(), offset), answer));
         let blocked = |_| fail(ErrorKind::Stuck, "its call blocks and cannot be cancelled; try again later");
         let id =
             timeout(PARK_TIMEOUT, sent).await.map_err(blocked)?.map_err(|_| ended())?.ok_or_else(|| {
@@ -158,10 +159,10 @@ impl Handle {
         }
     }
 
-    async fn command(&self, command: Command) -> Result<Status, Error> {
-        let (answer, status) = oneshot::channel();
-        self.mailbox.send(Message::Command(command, answer));
-        status.await.map_err(|_| ended())
+    /// Returns once the command has taken effect.
+    async fn command(&self, command: Command) -> Result<(), Error> {
+        self.mailbox.tell(Event::Command(command));
+        self.status().await.map(drop)
     }
 }
 

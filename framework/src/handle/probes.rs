@@ -8,7 +8,8 @@ use tokio::time::timeout;
 use super::{Handle, Life};
 use crate::Config;
 use crate::config::Secret;
-use crate::kafka::Absence;
+use crate::driver::Message;
+use crate::engine::Absence;
 use crate::status::PartitionState;
 
 /// Each of the worker's loops comes round many times a second, whatever Kafka and the handler's downstream do.
@@ -61,7 +62,7 @@ impl Handle {
         self.check_started().map_err(|error| error.to_string())?;
         let status = timeout(STUCK_AFTER, self.status()).await.map_err(|_| "the worker's loop is stuck")?;
         let status = status.map_err(|error| error.to_string())?;
-        let absence = self.mailbox.ask_absence().await;
+        let absence = self.mailbox.ask(Message::Absence).await.ok().flatten();
         let joins = self.setup.get().is_some_and(|setup| setup.joins);
         let is_restoring =
             status.partitions.iter().any(|partition| partition.state == PartitionState::Restoring);

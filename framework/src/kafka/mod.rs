@@ -12,7 +12,7 @@ mod scanner;
 mod trouble;
 
 pub use self::consumer::CONSUMER_DEFAULTS;
-pub(crate) use self::consumer::{Absence, Commits, Consumer, Fetched, MAX_BATCH, Reader, Rebalance};
+pub(crate) use self::consumer::{Commits, Consumer};
 pub(crate) use self::producer::Refused;
 pub use self::producer::{Delivery, Message, Producer, SendError, Sent};
 pub(crate) use self::scanner::{Scanned, Scanner};

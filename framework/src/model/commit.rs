@@ -1,5 +1,7 @@
 //! What a group commits, and the ids that tie a commit to its topic and its cluster.
 
+use super::Error;
+
 /// Names one life of a topic: re-creating the topic changes it. Zero if the cluster has no topic ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LogId(pub(crate) u128);
@@ -20,6 +22,17 @@ impl ClusterId {
     pub(crate) fn of(id: &str) -> Option<Self> {
         (!id.is_empty()).then(|| Self(crc32c::crc32c(id.as_bytes())))
     }
+}
+
+/// Offsets and dead letters mean nothing on another cluster. An empty id is one that is not known.
+pub(crate) fn check_same_cluster(expected: &str, found: &str) -> Result<(), Error> {
+    if found == expected || found.is_empty() || expected.is_empty() {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "`brokers` led to the cluster {expected} at the start, and now leads to the cluster {found}; point it back, or \
+         to move, check the group's offsets there and restart with dead_letters.adopt = true"
+    )))
 }
 
 /// A partition's offset as the group stores it.

@@ -5,9 +5,10 @@ mod error;
 mod failure;
 mod record;
 mod signal;
+mod throttle;
 mod topic_name;
 
-pub(crate) use self::commit::{ClusterId, Commit, CommitOutcome, LogId};
+pub(crate) use self::commit::{ClusterId, Commit, CommitOutcome, LogId, check_same_cluster};
 pub(crate) use self::error::one_line;
 pub use self::error::{Error, ErrorKind};
 pub(crate) use self::failure::{BoxError, Failed, Next, decode_json, describe_json};
@@ -17,4 +18,5 @@ pub use self::record::{
     Header, Headers, ParseRecordIdError, Record, RecordBuilder, RecordId, TopicPartition,
 };
 pub(crate) use self::signal::Signal;
+pub(crate) use self::throttle::Throttle;
 pub(crate) use self::topic_name::check_topic_name;

@@ -4,12 +4,13 @@
 //! reports in bulk, and a slot hands in a report and takes its next job under one lock. So a quick call costs
 //! no task, no timer and no wake-up.
 //!
-//! For a batch handler, a [`gatherer`] takes the queue's place, and the slots run [`batches`].
+//! For a batch handler, a [`Gatherer`] takes the queue's known, and the slots run [`batches`].
 
 mod batches;
-mod gatherer;
 mod progress;
 mod slot;
+#[cfg(test)]
+mod tests;
 mod watchdog;
 mod work;
 
@@ -23,36 +24,38 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 pub(crate) use self::batches::Batching;
-use self::gatherer::Gatherer;
-use self::progress::{Cursor, Progress};
+use self::progress::{CallCounter, Progress};
 use self::slot::Slot;
-pub(crate) use self::watchdog::Blocked;
-use self::watchdog::{Pulse, Watchdog};
+use self::watchdog::{CallWatch, Watchdog};
 pub(crate) use self::work::Work;
-use crate::engine::{Job, LaneId, PartitionId, Report};
+use crate::Config;
+use crate::engine::{Event, Gatherer, Job, LaneId, PartitionId, Report, Settings};
 use crate::model::Signal;
-use crate::runtime::Bell;
+use crate::runtime::DriverWaker;
 use crate::telemetry::Calls;
-use crate::{Config, Record};
+
+/// How long reports may lie uncollected while the pool has plenty to do.
+const BUSY_SLEEP: Duration = Duration::from_millis(2);
 
 /// Dropping it drops every call that can be.
 pub(crate) struct Pool {
     shared: Arc<Shared>,
     work: Work,
     runtime: tokio::runtime::Handle,
-    slots: JoinSet<()>,
+    tasks: JoinSet<()>,
     watchdog: Watchdog,
-    to_wake: Vec<Arc<Seat>>,
+    to_wake: Vec<Arc<SlotLink>>,
 }
 
 struct Shared {
     timeout: Duration,
     /// A failure that asks for a longer delay parks its record.
     longest_retry: Duration,
+    instant_call: Duration,
     state: Mutex<State>,
     /// Counts recalls. A job that began before the last one starts no further call.
     recalls: AtomicU64,
-    bell: Bell,
+    waker: DriverWaker,
     calls: Calls,
     /// Wakes the lingering slot.
     gathered: Notify,
@@ -60,22 +63,22 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<Job<Record>>,
+    queue: VecDeque<Job>,
     gatherer: Option<Gatherer>,
     /// The slot that waits for the open batch. It counts as awake.
     lingering: Option<usize>,
     reports: Vec<Report>,
-    places: Vec<Place>,
+    slots: Vec<SlotState>,
     idle: Vec<usize>,
     concurrency: usize,
     /// A report wakes the driver only if no more jobs than this are queued.
-    ring_at: usize,
+    wake_at: usize,
 }
 
 /// What the pool knows of a slot.
 #[derive(Default)]
-struct Place {
-    seat: Arc<Seat>,
+struct SlotState {
+    link: Arc<SlotLink>,
     signal: Arc<Signal>,
     /// Its job, while it has one. In a batch, that of the call's first record.
     job: Option<(LaneId, PartitionId)>,
@@ -88,22 +91,23 @@ struct Place {
 
 /// The part of a slot that needs no lock.
 #[derive(Default)]
-struct Seat {
+struct SlotLink {
     wake: Notify,
-    pulse: Pulse,
-    cursor: Cursor,
+    watch: CallWatch,
+    begun: CallCounter,
 }
 
 impl Pool {
     /// Runs the handler on the current runtime.
-    pub(crate) fn new(work: Work, config: &Config, bell: Bell) -> Self {
+    pub(crate) fn new(work: Work, config: &Config, settings: &Settings, waker: DriverWaker) -> Self {
         let (concurrency, timeout, gatherer) = (config.concurrency, config.handler_timeout, work.gatherer());
         let shared = Shared {
             timeout,
             longest_retry: config.retry.max,
-            state: Mutex::new(State { concurrency, gatherer, ring_at: usize::MAX, ..State::default() }),
+            instant_call: settings.instant_call,
+            state: Mutex::new(State { concurrency, gatherer, wake_at: usize::MAX, ..State::default() }),
             recalls: AtomicU64::new(0),
-            bell,
+            waker,
             calls: Calls::new(&config.group),
             gathered: Notify::new(),
         };
@@ -111,14 +115,14 @@ impl Pool {
             shared: Arc::new(shared),
             work,
             runtime: tokio::runtime::Handle::current(),
-            slots: JoinSet::new(),
+            tasks: JoinSet::new(),
             watchdog: Watchdog::new(timeout),
             to_wake: Vec::new(),
         }
     }
 
     /// Queues jobs, and wakes a slot for each as far as there are any.
-    pub(crate) fn submit(&mut self, jobs: impl Iterator<Item = Job<Record>>) {
+    pub(crate) fn submit(&mut self, jobs: impl Iterator<Item = Job>) {
         let mut state = self.shared.state.lock();
         let before = state.queued();
         if let Some(gatherer) = &mut state.gatherer {
@@ -139,16 +143,13 @@ impl Pool {
         std::mem::swap(&mut self.shared.state.lock().reports, reports);
     }
 
-    /// Prepares the driver's sleep. While the queue is deep and moving, reports need not wake it until half
-    /// of that is done; then it must look by itself, and the result is `true`.
-    pub(crate) fn doze(&self, moving: bool) -> bool {
+    /// Prepares the driver's sleep, and returns its longest length, if there is one. While the queue is deep and
+    /// `moving`, reports do not wake the driver until half of that is done, so it must look by itself.
+    pub(crate) fn prepare_sleep(&self, moving: bool) -> Option<Duration> {
         let mut state = self.shared.state.lock();
-        let dozing = moving && state.queue.len() > state.concurrency;
-        state.ring_at = if dozing { state.queue.len() / 2 } else { usize::MAX };
-        if !dozing && !state.reports.is_empty() {
-            self.shared.bell.ring();
-        }
-        dozing
+        let is_busy = moving && state.queue.len() > state.concurrency;
+        state.wake_at = if is_busy { state.queue.len() / 2 } else { usize::MAX };
+        if is_busy { Some(BUSY_SLEEP) } else { (!state.reports.is_empty()).then_some(Duration::ZERO) }
     }
 
     /// Returns every queued job, and lets running ones start no further call.
@@ -187,17 +188,17 @@ impl Pool {
 
     /// The slots that have a job.
     pub(crate) fn running(&self) -> usize {
-        self.shared.state.lock().places.iter().filter(|place| place.job.is_some()).count()
+        self.shared.state.lock().slots.iter().filter(|known| known.job.is_some()).count()
     }
 
     /// A call that has outlived its time-out and its grace, and cannot be dropped.
-    pub(crate) fn find_blocked(&mut self, now: Instant) -> Option<Blocked> {
+    pub(crate) fn find_blocked(&mut self, now: Instant) -> Option<Event> {
         let state = self.shared.state.lock();
         let calls = state
-            .places
+            .slots
             .iter()
             .enumerate()
-            .filter_map(|(slot, place)| Some((slot, place.job?.1, &place.seat.pulse)));
+            .filter_map(|(slot, known)| Some((slot, known.job?.1, &known.link.watch)));
         self.watchdog.check(now, calls)
     }
 
@@ -206,8 +207,8 @@ impl Pool {
         self.signal(|_, _| true, Signal::abort);
         let deadline = Instant::now() + patience;
         loop {
-            let blocking = |place: &Place| Some((place.job?.1, place.seat.pulse.blocking_at()?));
-            let blocked = self.shared.state.lock().places.iter().find_map(blocking)?;
+            let blocking = |known: &SlotState| Some((known.job?.1, known.link.watch.blocking_at()?));
+            let blocked = self.shared.state.lock().slots.iter().find_map(blocking)?;
             if Instant::now() >= deadline {
                 return Some(blocked);
             }
@@ -217,16 +218,16 @@ impl Pool {
 
     /// Whether a slot has ended, which none does while its runtime lives.
     pub(crate) fn is_broken(&mut self) -> bool {
-        self.slots.try_join_next().is_some()
+        self.tasks.try_join_next().is_some()
     }
 
     fn signal(&self, wanted: impl Fn(LaneId, PartitionId) -> bool, send: fn(&Signal)) {
         let mut state = self.shared.state.lock();
         state.give_back(|job| wanted(job.lane, job.partition));
-        for place in &mut state.places {
-            if place.job.iter().chain(&place.batch).any(|&(lane, partition)| wanted(lane, partition)) {
-                place.interrupted = true;
-                send(&place.signal);
+        for known in &mut state.slots {
+            if known.job.iter().chain(&known.batch).any(|&(lane, partition)| wanted(lane, partition)) {
+                known.interrupted = true;
+                send(&known.signal);
             }
         }
     }
@@ -236,19 +237,19 @@ impl Pool {
             return;
         }
         let mut state = self.shared.state.lock();
-        let first_new = state.places.len();
+        let first_new = state.slots.len();
         for _ in 0..wanted.min(state.queued()).min(state.concurrency.saturating_sub(state.awake())) {
             match state.idle.pop() {
-                Some(slot) => self.to_wake.push(state.places[slot].seat.clone()),
-                None => state.places.push(Place::default()),
+                Some(slot) => self.to_wake.push(state.slots[slot].link.clone()),
+                None => state.slots.push(SlotState::default()),
             }
         }
         let new: Vec<_> =
-            (first_new..state.places.len()).map(|slot| (slot, state.places[slot].seat.clone())).collect();
+            (first_new..state.slots.len()).map(|slot| (slot, state.slots[slot].link.clone())).collect();
         drop(state);
-        self.to_wake.drain(..).for_each(|seat| seat.wake.notify_one());
-        for (slot, seat) in new {
-            self.slots.spawn_on(Slot::run(self.shared.clone(), self.work.clone(), slot, seat), &self.runtime);
+        self.to_wake.drain(..).for_each(|link| link.wake.notify_one());
+        for (slot, link) in new {
+            self.tasks.spawn_on(Slot::run(self.shared.clone(), self.work.clone(), slot, link), &self.runtime);
         }
     }
 }
@@ -256,13 +257,13 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         // Blocking work outlives its slot, and only the signal can end it.
-        self.shared.state.lock().places.iter().for_each(|place| place.signal.abort());
+        self.shared.state.lock().slots.iter().for_each(|known| known.signal.abort());
     }
 }
 
 impl State {
     fn awake(&self) -> usize {
-        self.places.len() - self.idle.len()
+        self.slots.len() - self.idle.len()
     }
 
     /// The jobs or batches that no slot has taken.
@@ -270,8 +271,8 @@ impl State {
         self.gatherer.as_ref().map_or(self.queue.len(), Gatherer::len)
     }
 
-    fn give_back(&mut self, wanted: impl Fn(&Job<Record>) -> bool) {
-        let keep = |job: &Job<Record>| {
+    fn give_back(&mut self, wanted: impl Fn(&Job) -> bool) {
+        let keep = |job: &Job| {
             if wanted(job) {
                 self.reports.push(Report::returned(job.lane));
             }
@@ -284,7 +285,7 @@ impl State {
     }
 }
 
-impl Place {
+impl SlotState {
     /// Makes the slot's `signal` one that the pool knows, and that is not raised.
     fn renew(&mut self, signal: &mut Arc<Signal>) {
         if signal.is_raised() || !Arc::ptr_eq(signal, &self.signal) {
@@ -301,22 +302,22 @@ impl Shared {
         slot: usize,
         mut report: Option<Report>,
         signal: &mut Arc<Signal>,
-    ) -> Option<(Job<Record>, u64)> {
+    ) -> Option<(Job, u64)> {
         let mut state = self.state.lock();
         let job = if state.awake() <= state.concurrency { state.queue.pop_front() } else { None };
-        let ring = report.is_some() && state.queue.len() <= state.ring_at;
-        state.places[slot].restart_progress(report.as_mut(), job.as_ref().is_some_and(|job| job.convoy));
+        let wakes = report.is_some() && state.queue.len() <= state.wake_at;
+        state.slots[slot].restart_progress(report.as_mut(), job.as_ref().is_some_and(|job| job.convoy));
         state.reports.extend(report);
         if job.is_none() {
             state.idle.push(slot);
         }
-        let place = &mut state.places[slot];
-        place.job = job.as_ref().map(|job| (job.lane, job.partition));
-        place.renew(signal);
+        let known = &mut state.slots[slot];
+        known.job = job.as_ref().map(|job| (job.lane, job.partition));
+        known.renew(signal);
         let recalls = self.recalls.load(Ordering::Acquire);
         drop(state);
-        if ring {
-            self.bell.ring();
+        if wakes {
+            self.waker.wake();
         }
         Some((job?, recalls))
     }

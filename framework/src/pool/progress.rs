@@ -5,12 +5,12 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{Place, Pool, Shared};
+use super::{Pool, Shared, SlotState};
 use crate::engine::Report;
 
 /// Counts the calls that a slot's job has begun. All but the last have succeeded.
 #[derive(Debug, Default)]
-pub(super) struct Cursor(AtomicUsize);
+pub(super) struct CallCounter(AtomicUsize);
 
 /// What the pool knows of how far a slot's job has got.
 #[derive(Debug, Default)]
@@ -22,19 +22,19 @@ pub(super) struct Progress {
     seen: bool,
 }
 
-impl Cursor {
+impl CallCounter {
     /// After this is set no call begins, so whoever sets it knows which is the last.
-    const SEALED: usize = 1 << (usize::BITS - 1);
+    const CLOSED: usize = 1 << (usize::BITS - 1);
 
     /// Returns whether the next call may begin.
     pub(super) fn advance(&self) -> bool {
-        self.0.fetch_add(1, Ordering::AcqRel) & Self::SEALED == 0
+        self.0.fetch_add(1, Ordering::AcqRel) & Self::CLOSED == 0
     }
 
-    /// The job's successes so far, unless it has not begun or was sealed before.
-    fn successes(&self, seal: bool) -> Option<usize> {
+    /// The job's successes so far, unless it has not begun or was closed before.
+    fn successes(&self, close: bool) -> Option<usize> {
         let update = |begun| {
-            (1..Self::SEALED).contains(&begun).then_some(if seal { begun | Self::SEALED } else { begun })
+            (1..Self::CLOSED).contains(&begun).then_some(if close { begun | Self::CLOSED } else { begun })
         };
         self.0.fetch_update(Ordering::AcqRel, Ordering::Acquire, update).ok().map(|begun| begun - 1)
     }
@@ -44,10 +44,11 @@ impl Pool {
     /// Reports on each job that was already running at the last look.
     pub(crate) fn check_progress(&self) {
         let state = &mut *self.shared.state.lock();
-        for place in &mut state.places {
-            if std::mem::replace(&mut place.progress.seen, true) {
-                state.reports.extend(place.report_progress());
+        for known in &mut state.slots {
+            if known.progress.seen {
+                state.reports.extend(known.report_progress());
             }
+            known.progress.seen = true;
         }
     }
 }
@@ -55,22 +56,24 @@ impl Pool {
 impl Shared {
     pub(super) fn report_progress(&self, slot: usize) {
         let state = &mut *self.state.lock();
-        state.reports.extend(state.places[slot].report_progress());
-        self.bell.ring();
+        state.reports.extend(state.slots[slot].report_progress());
+        self.waker.wake();
     }
 }
 
-impl Place {
+impl SlotState {
     /// Begins the slot's next job. The `last` report of the one before must not repeat what has been said.
     pub(super) fn restart_progress(&mut self, last: Option<&mut Report>, convoy: bool) {
-        last.into_iter().for_each(|report| report.succeeded -= self.progress.reported);
+        if let Some(report) = last {
+            report.succeeded -= self.progress.reported;
+        }
         self.progress = Progress { convoy, ..Progress::default() };
-        self.seat.cursor.0.store(0, Ordering::Release);
+        self.link.begun.0.store(0, Ordering::Release);
     }
 
     fn report_progress(&mut self) -> Option<Report> {
         let (lane, _) = self.job?;
-        let successes = self.seat.cursor.successes(self.progress.convoy)?;
+        let successes = self.link.begun.successes(self.progress.convoy)?;
         let succeeded = successes - std::mem::replace(&mut self.progress.reported, successes);
         let is_news = std::mem::take(&mut self.progress.convoy) || succeeded > 0;
         is_news.then_some(Report { lane, succeeded, instant: false, end: None })

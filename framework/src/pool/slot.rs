@@ -12,22 +12,21 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
 
-use super::{Seat, Shared, Signal, Work};
-use crate::engine::{Call, End, Failed, Job, Report};
+use super::{Shared, Signal, SlotLink, Work};
+use crate::engine::{Call, End, Job, Report};
+use crate::model::Failed;
 use crate::telemetry::Probe;
-use crate::{Failure, Handler, Record};
+use crate::{Failure, Handler};
 
 /// A slot whose calls never wait lets other tasks have its thread this often, and reports its progress.
 const YIELD_INTERVAL: Duration = Duration::from_millis(2);
 /// A job starts no call after this long, so that a busy lane cannot keep a slot from the others.
 const JOB_SLICE: Duration = Duration::from_millis(100);
-/// Calls this quick cost less than handing them to other slots would. Unoptimized code is slower at both.
-const INSTANT: Duration = Duration::from_micros(if cfg!(debug_assertions) { 50 } else { 2 });
 
 pub(super) struct Slot {
     pub(super) shared: Arc<Shared>,
     pub(super) index: usize,
-    pub(super) seat: Arc<Seat>,
+    pub(super) link: Arc<SlotLink>,
     pub(super) signal: Arc<Signal>,
     probe: Probe,
     /// One timer serves all calls, and is only set for those that have to wait.
@@ -37,17 +36,17 @@ pub(super) struct Slot {
     last_yield: Instant,
 }
 
-pub(super) enum Outcome {
+pub(super) enum CallResult {
     Succeeded,
     Failed(Failed),
     Cancelled,
 }
 
 impl Slot {
-    pub(super) async fn run(shared: Arc<Shared>, work: Work, index: usize, seat: Arc<Seat>) {
+    pub(super) async fn run(shared: Arc<Shared>, work: Work, index: usize, link: Arc<SlotLink>) {
         let (now, timer) = (Instant::now(), Box::pin(tokio::time::sleep(shared.timeout)));
         let probe = shared.calls.probe();
-        let slot = Self { shared, index, seat, probe, signal: Arc::default(), timer, now, last_yield: now };
+        let slot = Self { shared, index, link, probe, signal: Arc::default(), timer, now, last_yield: now };
         match work {
             Work::Records(handler) => slot.run_records(handler).await,
             Work::Batches(batching) => slot.run_batches(batching.handler).await,
@@ -60,20 +59,20 @@ impl Slot {
             if let Some((job, recalls)) = self.shared.exchange(self.index, report.take(), &mut self.signal) {
                 report = Some(self.work(&*handler, job, recalls).await);
             } else {
-                self.seat.wake.notified().await;
+                self.link.wake.notified().await;
                 self.note_yield();
             }
         }
     }
 
-    async fn work(&mut self, handler: &dyn Handler, job: Job<Record>, recalls: u64) -> Report {
+    async fn work(&mut self, handler: &dyn Handler, job: Job, recalls: u64) -> Report {
         let Job { lane, calls, convoy, .. } = job;
         let (began, slice) = (self.now, if convoy { YIELD_INTERVAL } else { JOB_SLICE });
         let mut calls = calls.into_iter();
         let (mut succeeded, mut busy, mut waited) = (0, Duration::ZERO, false);
         let mut end = End::Returned;
         while let Some(Call { mut record, attempt, replay, .. }) = calls.next() {
-            if !self.seat.cursor.advance() {
+            if !self.link.begun.advance() {
                 break;
             }
             if self.now >= self.last_yield + YIELD_INTERVAL {
@@ -106,19 +105,19 @@ impl Slot {
                 )
                 .await
             {
-                Outcome::Succeeded => succeeded += 1,
-                Outcome::Failed(failed) => {
+                CallResult::Succeeded => succeeded += 1,
+                CallResult::Failed(failed) => {
                     end = End::Failed(failed);
                     break;
                 }
-                Outcome::Cancelled => break,
+                CallResult::Cancelled => break,
             }
             busy += self.now - started;
             if self.now >= began + slice {
                 break;
             }
         }
-        let instant = !waited && busy <= INSTANT * succeeded as u32;
+        let instant = !waited && busy <= self.shared.instant_call * succeeded as u32;
         Report { lane, succeeded, instant, end: Some(end) }
     }
 
@@ -128,9 +127,9 @@ impl Slot {
         offset: i64,
         handle: impl FnOnce(&Probe) -> BoxFuture<'a, Result<(), Failure>>,
         before_waiting: impl FnOnce(&Shared),
-    ) -> Outcome {
-        let Self { shared, seat, signal, probe, timer, now, .. } = self;
-        seat.pulse.begin(offset);
+    ) -> CallResult {
+        let Self { shared, link, signal, probe, timer, now, .. } = self;
+        link.watch.begin(offset);
         let mut before_waiting = Some(before_waiting);
         // The error's text is the user's code too, so it is made where panics are caught.
         let handle = async { handle(probe).await.map_err(|failure| failure.summarize()) };
@@ -138,14 +137,14 @@ impl Slot {
         let outcome = poll_fn(|cx| {
             let poll =
                 AssertUnwindSafe(|| future.as_mut().as_pin_mut().expect("it is dropped below").poll(cx));
-            match seat.pulse.while_blocking(|| panic::catch_unwind(poll)) {
-                Ok(Poll::Ready(Ok(()))) => return Poll::Ready(Outcome::Succeeded),
+            match link.watch.while_blocking(|| panic::catch_unwind(poll)) {
+                Ok(Poll::Ready(Ok(()))) => return Poll::Ready(CallResult::Succeeded),
                 // The failure may be no more than the handler's answer to the signal.
                 Ok(Poll::Ready(Err(_))) | Err(_) if signal.is_raised() => {
-                    return Poll::Ready(Outcome::Cancelled);
+                    return Poll::Ready(CallResult::Cancelled);
                 }
-                Ok(Poll::Ready(Err(failed))) => return Poll::Ready(Outcome::Failed(failed)),
-                Err(panic) => return Poll::Ready(Outcome::Failed(describe_panic(&*panic))),
+                Ok(Poll::Ready(Err(failed))) => return Poll::Ready(CallResult::Failed(failed)),
+                Err(panic) => return Poll::Ready(CallResult::Failed(describe_panic(&*panic))),
                 Ok(Poll::Pending) => {}
             }
             if let Some(before_waiting) = before_waiting.take() {
@@ -155,18 +154,18 @@ impl Slot {
             if timer.as_mut().poll(cx).is_ready() {
                 signal.raise();
                 let error = format!("the call timed out after {:?}", shared.timeout);
-                return Poll::Ready(Outcome::Failed(Failure::retry(error).summarize()));
+                return Poll::Ready(CallResult::Failed(Failure::retry(error).summarize()));
             }
-            signal.poll_aborted(cx).map(|()| Outcome::Cancelled)
+            signal.poll_aborted(cx).map(|()| CallResult::Cancelled)
         })
         .await;
 
         // Dropping a future runs the user's code as well. Its call already has an outcome.
-        let _ = seat.pulse.while_blocking(|| panic::catch_unwind(AssertUnwindSafe(|| future.set(None))));
+        let _ = link.watch.while_blocking(|| panic::catch_unwind(AssertUnwindSafe(|| future.set(None))));
         if signal.is_held() {
-            seat.pulse.set_blocking(true);
+            link.watch.set_blocking(true);
             signal.released().await;
-            seat.pulse.set_blocking(false);
+            link.watch.set_blocking(false);
         }
         let waited = before_waiting.is_none();
         let began = std::mem::replace(now, Instant::now());

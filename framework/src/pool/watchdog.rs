@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
-use crate::engine::PartitionId;
+use crate::engine::{Event, PartitionId};
 
 /// A longer gap between checks means that the whole process was frozen, which is no call's fault.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
@@ -14,14 +14,14 @@ const MAX_GRACE: Duration = Duration::from_secs(30);
 
 /// What a slot shows of its call. Only the slot writes it.
 #[derive(Debug, Default)]
-pub(super) struct Pulse {
+pub(super) struct CallWatch {
     calls: AtomicU64,
     offset: AtomicI64,
     /// Whether the user's code is running, and so cannot be dropped.
     blocking: AtomicBool,
 }
 
-impl Pulse {
+impl CallWatch {
     pub(super) fn begin(&self, offset: i64) {
         self.offset.store(offset, Relaxed);
         self.calls.store(self.calls.load(Relaxed) + 1, Relaxed);
@@ -44,13 +44,6 @@ impl Pulse {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Blocked {
-    pub(crate) partition: PartitionId,
-    pub(crate) offset: i64,
-    pub(crate) age: Duration,
-}
-
 #[derive(Debug)]
 pub(super) struct Watchdog {
     limit: Duration,
@@ -67,17 +60,17 @@ impl Watchdog {
     pub(super) fn check<'a>(
         &mut self,
         now: Instant,
-        slots: impl Iterator<Item = (usize, PartitionId, &'a Pulse)>,
-    ) -> Option<Blocked> {
+        slots: impl Iterator<Item = (usize, PartitionId, &'a CallWatch)>,
+    ) -> Option<Event> {
         let gap = self.last_check.replace(now).map_or(Duration::ZERO, |last| (now - last).min(LONGEST_GAP));
         let earlier = std::mem::take(&mut self.ages);
         let mut blocked = None;
-        for (slot, partition, pulse) in slots {
-            let call = (slot, pulse.calls.load(Relaxed));
+        for (slot, partition, watch) in slots {
+            let call = (slot, watch.calls.load(Relaxed));
             let age = earlier.get(&call).map_or(Duration::ZERO, |&age| age + gap);
             self.ages.insert(call, age);
-            if let Some(offset) = pulse.blocking_at().filter(|_| age > self.limit) {
-                blocked = Some(Blocked { partition, offset, age });
+            if let Some(offset) = watch.blocking_at().filter(|_| age > self.limit) {
+                blocked = Some(Event::Blocked { partition, offset, age });
             }
         }
         blocked

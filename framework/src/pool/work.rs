@@ -1,8 +1,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Batching, Gatherer};
+use super::Batching;
 use crate::config::is_pattern;
+use crate::engine::Gatherer;
 use crate::{Config, Error, Handler};
 
 const MAX_BATCH: usize = 100_000;

@@ -127,10 +127,13 @@ pub(super) enum Rare {
     CommitRemembered,
     /// The new copy was filled with no promise waived.
     CopyRewritten,
+    ConsumerReplaced,
+    CallEndedToPark,
+    BatchSplit,
 }
 
 impl Rare {
-    pub(super) const ALL: [Self; 22] = [
+    pub(super) const ALL: [Self; 25] = [
         Self::LateWrite,
         Self::PartialWrite,
         Self::Compaction,
@@ -153,5 +156,8 @@ impl Rare {
         Self::Discard,
         Self::CommitRemembered,
         Self::CopyRewritten,
+        Self::ConsumerReplaced,
+        Self::CallEndedToPark,
+        Self::BatchSplit,
     ];
 }

@@ -1,7 +1,8 @@
 //! One partition of the source topic: records, gaps, leader epochs and truncation.
 
 use super::history::Serial;
-use crate::engine::{Commit, CompletionMap, LogId};
+use crate::engine::CompletionMap;
+use crate::model::{Commit, LogId};
 
 #[derive(Debug)]
 pub(super) struct Log {

@@ -1,13 +1,12 @@
-//! The seeded simulation: several workers, each the real engine and the real keeper, on a virtual clock.
+//! The seeded simulation: several workers, each the real session and the real keeper, on a virtual clock.
 //!
 //! A seed draws a [`plan`]. The [`world`] runs it: faults first, then calm, and then everything must get done.
-//! A [`worker`] stands in for the driver and the store's thread, with a model [`pool`], against models of
+//! A [`worker`] carries out their actions, with a model [`pool`] and consumer, against models of
 //! Kafka's [`log`], [`group`] and [`copy`] topic. What happens goes into a [`history`] outside the workers,
 //! which is held against the five [`promises`].
 //!
 //! `PAWL_SEEDS=0..10000` chooses the seeds. A single seed, as in `PAWL_SEEDS=17`, also prints its history.
 
-mod breaker;
 mod copy;
 mod group;
 mod history;

@@ -15,8 +15,8 @@ use super::plan::{Plan, millis, pick};
 use crate::config::Ordering;
 use crate::dead_letters::copy::{CopyId, CopyRecord};
 use crate::dead_letters::keeper::{Now, Request};
-use crate::engine::{Commit, CommitOutcome, LogId, Next, PartitionId};
-use crate::model::Position;
+use crate::engine::Committed;
+use crate::model::{Commit, CommitOutcome, LogId, Next, Position, TopicPartition};
 use crate::{Record, RecordId};
 
 pub(super) const TOPIC: &str = "orders";
@@ -55,8 +55,9 @@ pub(super) enum Nature {
 #[derive(Debug)]
 pub(super) enum Packet {
     Commit {
+        consumer: usize,
         generation: Option<u32>,
-        commits: Vec<(PartitionId, Commit)>,
+        commits: Vec<(TopicPartition, Commit)>,
     },
     /// It names the copy that it is meant for, and lands in the one that there is.
     Append(CopyId, Vec<CopyRecord>),
@@ -77,7 +78,7 @@ impl Outside {
             rewriters: BTreeMap::new(),
             network: Vec::new(),
             records: Vec::new(),
-            history: History { strict: plan.settings.strict, ..History::default() },
+            history: History { strict: plan.settings.is_strict(), ..History::default() },
             written_late: Vec::new(),
             plan,
         }
@@ -130,7 +131,7 @@ impl Outside {
         let (serial, partition) = (self.records.len(), self.rng.usize(..self.plan.partitions));
         let key = (self.rng.u8(..20) > 0).then(|| self.rng.u64(..self.plan.keys));
         let gap = if self.rng.u8(..8) == 0 { pick(&mut self.rng, &[1, 70, 1_000_000]) } else { 0 };
-        let lane = match self.plan.ordering {
+        let lane = match self.plan.settings.ordering {
             Ordering::None => None,
             Ordering::Partition => Some(partition as u64),
             Ordering::Key | Ordering::StrictKey => key.map(|key| key << 8 | partition as u64),
@@ -199,34 +200,37 @@ impl Outside {
         &mut self,
         pid: Pid,
         generation: Option<u32>,
-        commits: Vec<(PartitionId, Commit)>,
-    ) -> Vec<CommitOutcome> {
-        let mut outcomes = vec![CommitOutcome::Failed; self.plan.partitions];
-        if !self.group.has(pid) || generation != Some(self.group.generation) {
-            self.reach(Rare::StaleCommit);
-            return outcomes;
-        }
-        for (PartitionId(partition), commit) in commits {
-            if commit.metadata.len() > self.plan.metadata_limit {
-                outcomes[partition] = CommitOutcome::MetadataRefused;
-            } else if self.is_unlucky() {
-                outcomes[partition] = pick(&mut self.rng, &[CommitOutcome::Failed, CommitOutcome::Throttled]);
-            } else {
-                let passed = self.logs[partition].passed_by(&commit);
-                if self.logs[partition].from(commit.offset).iter().any(|it| passed.contains(&it.serial)) {
-                    self.reach(Rare::MarksCommitted);
-                }
-                if self.group.commits[partition].as_ref() != Some(&commit) {
-                    self.trace(format_args!("{pid} commits {commit:?}"));
-                    self.note(Fact::Committed { partition, passed });
-                }
-                self.group.commits[partition] = Some(commit);
-                if !self.is_unlucky() {
-                    outcomes[partition] = CommitOutcome::Accepted;
-                }
+        commits: Vec<(TopicPartition, Commit)>,
+    ) -> Committed {
+        let is_member = self.group.has(pid) && generation == Some(self.group.generation);
+        let mut outcomes = Vec::new();
+        if is_member {
+            for (name, commit) in commits {
+                outcomes.push((name.clone(), self.commit_one(pid, name.partition() as usize, commit)));
             }
+        } else {
+            self.reach(Rare::StaleCommit);
         }
-        outcomes
+        Committed { outcomes, error: None, rebalancing: false, hopeless: false }
+    }
+
+    fn commit_one(&mut self, pid: Pid, partition: usize, commit: Commit) -> CommitOutcome {
+        if commit.metadata.len() > self.plan.metadata_limit {
+            self.reach(Rare::MetadataRefused);
+            return CommitOutcome::MetadataRefused;
+        } else if self.is_unlucky() {
+            return pick(&mut self.rng, &[CommitOutcome::Failed, CommitOutcome::Throttled]);
+        }
+        let passed = self.logs[partition].passed_by(&commit);
+        if self.logs[partition].from(commit.offset).iter().any(|it| passed.contains(&it.serial)) {
+            self.reach(Rare::MarksCommitted);
+        }
+        if self.group.commits[partition].as_ref() != Some(&commit) {
+            self.trace(format_args!("{pid} commits {commit:?}"));
+            self.note(Fact::Committed { partition, passed });
+        }
+        self.group.commits[partition] = Some(commit);
+        if self.is_unlucky() { CommitOutcome::Failed } else { CommitOutcome::Accepted }
     }
 
     /// Takes a write to the copy. If it fails, any of its records may have arrived.

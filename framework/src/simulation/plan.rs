@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::CopyLog;
 use crate::config::{Ordering, Schedule};
 use crate::dead_letters::keeper::{CopyRules, Rules};
-use crate::engine::{ClusterId, CompletionMap, Settings};
+use crate::engine::{CompletionMap, Settings};
 
 /// After this long without a sign of life, the group evicts a member.
 pub(super) const SESSION: Duration = Duration::from_secs(4);
@@ -17,7 +17,6 @@ const LEASE: Duration = Duration::from_secs(2);
 pub(super) struct Plan {
     pub(super) settings: Settings,
     pub(super) rules: Rules,
-    pub(super) ordering: Ordering,
     pub(super) workers: usize,
     pub(super) partitions: usize,
     pub(super) keys: u64,
@@ -52,6 +51,8 @@ pub(super) enum Fault {
     FreezeWhileWriting,
     Rebalance,
     LoseAssignment,
+    /// librdkafka gives up, as it does for a static member whose session has expired.
+    FailConsumer,
     StoreError,
     Compact,
     Outage,
@@ -103,10 +104,13 @@ impl Plan {
             retry: Schedule { attempts: pick(rng, &[1, 2, 4]), initial: millis(50), max: millis(500) },
             replay: Schedule { attempts: pick(rng, &[0, 2, 5]), initial: millis(300), max: millis(3000) },
             breaker: rng.u8(..4) > 0,
-            strict,
+            ordering,
             lease: copied.then_some(LEASE),
-            cluster: ClusterId::of("simulated"),
+            // With few records, the value that ships would never see a convoy.
+            convoy_after: pick(rng, &[2, 2, 2, Settings::for_tests().convoy_after]),
+            cluster_id: "simulated".into(),
             seed,
+            ..Settings::for_tests()
         };
         let rules = Rules {
             group: "billing".into(),
@@ -133,7 +137,6 @@ impl Plan {
             faults: faults.collect(),
             settings,
             rules,
-            ordering,
             // Strict order without the copy takes the operator's word that there is one worker.
             workers: if strict && !copied { 1 } else { rng.usize(1..=3) },
             partitions: rng.usize(1..=3),
@@ -151,7 +154,7 @@ impl Plan {
 }
 
 impl Fault {
-    const ALL: [Self; 22] = [
+    const ALL: [Self; 23] = [
         Self::Crash,
         Self::PowerCut,
         Self::DeleteDirectory,
@@ -161,6 +164,7 @@ impl Fault {
         Self::FreezeWhileWriting,
         Self::Rebalance,
         Self::LoseAssignment,
+        Self::FailConsumer,
         Self::StoreError,
         Self::Compact,
         Self::Outage,

@@ -1,185 +1,292 @@
-//! A pool that keeps the real one's contract, and the handler that it calls.
+//! A pool that keeps the real one's contract, and the handler that it calls. Batches are gathered and split by the
+//! real code.
 
-use std::collections::VecDeque;
-use std::time::Instant;
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::time::{Duration, Instant};
 
 use super::history::{Fact, Pid, Rare};
 use super::outside::{Nature, Outside, serial};
 use super::plan::millis;
 use crate::Record;
-use crate::engine::{Call, End, Failed, Job, Next, PartitionId, Report};
+use crate::engine::{BatchRun, End, Gatherer, Job, LaneId, PartitionId, Report, Settings};
+use crate::model::{Failed, Next};
 
-/// A record, and which way it came.
-#[derive(Clone, Debug)]
-pub(super) struct Delivery {
-    pub(super) record: Record,
-    pub(super) from_store: bool,
-}
+const LINGER: Duration = millis(15);
 
 pub(super) struct Pool {
     pid: Pid,
     pub(super) concurrency: usize,
-    pub(super) queue: VecDeque<Job<Delivery>>,
     pub(super) reports: Vec<Report>,
+    queue: VecDeque<Job>,
+    gatherer: Option<Gatherer>,
     slots: Vec<Slot>,
 }
 
-/// One call, which in a batch has the next record of each of several jobs.
+/// One call.
 struct Slot {
-    strands: Vec<Strand>,
+    work: Work,
+    /// The jobs that have not ended.
+    jobs: Vec<(LaneId, PartitionId)>,
     ends: Instant,
-}
-
-struct Strand {
-    job: Job<Delivery>,
-    unreported: usize,
     recalled: bool,
     interrupted: bool,
-    /// Whether its call was dropped before it had any effect.
+    /// Whether the call was dropped before it had any effect.
     dropped: bool,
-    /// Whether its partition was lost, or given up, under it.
+    /// Whether a partition was lost, or given up, under it.
     stale: bool,
+}
+
+enum Work {
+    Records { job: Job, unreported: usize },
+    Batch(BatchRun),
 }
 
 /// The handler has taken the process down.
 pub(super) struct Killed;
 
 impl Pool {
-    pub(super) fn new(pid: Pid, concurrency: usize) -> Self {
-        Self { pid, concurrency, queue: VecDeque::new(), reports: Vec::new(), slots: Vec::new() }
+    pub(super) fn new(pid: Pid, settings: &Settings) -> Self {
+        let gatherer = (settings.batch > 1).then(|| Gatherer::new(settings.batch, LINGER));
+        Self {
+            pid,
+            concurrency: settings.concurrency,
+            reports: Vec::new(),
+            queue: VecDeque::new(),
+            gatherer,
+            slots: Vec::new(),
+        }
     }
 
     pub(super) fn running(&self) -> usize {
         self.slots.len()
     }
 
-    pub(super) fn next_end(&self) -> Option<Instant> {
-        self.slots.iter().map(|slot| slot.ends).min()
+    pub(super) fn next_event(&self) -> Option<Instant> {
+        let lingers =
+            self.gatherer.as_ref().and_then(Gatherer::due).filter(|_| self.running() < self.concurrency);
+        self.slots.iter().map(|slot| slot.ends).chain(lingers).min()
     }
 
     pub(super) fn recall(&mut self) {
-        self.give_back(|_| true);
-        self.slots.iter_mut().flat_map(|slot| &mut slot.strands).for_each(|strand| strand.recalled = true);
+        self.give_back(|_, _| true);
+        self.slots.iter_mut().for_each(|slot| slot.recalled = true);
     }
 
-    pub(super) fn interrupt(&mut self, partition: PartitionId) {
-        self.give_back(|job| job.partition == partition);
-        let strands = self.slots.iter_mut().flat_map(|slot| &mut slot.strands);
-        strands
-            .filter(|strand| strand.job.partition == partition)
-            .for_each(|strand| strand.interrupted = true);
+    pub(super) fn interrupt(&mut self, wanted: impl Fn(LaneId, PartitionId) -> bool) {
+        self.give_back(&wanted);
+        for slot in self.slots.iter_mut().filter(|slot| slot.has_any(&wanted)) {
+            slot.interrupted = true;
+        }
     }
 
     /// Returns whether any call was still running. One that blocks its thread goes on regardless.
-    pub(super) fn abort(&mut self, outside: &mut Outside, partition: PartitionId) -> bool {
-        self.interrupt(partition);
+    pub(super) fn abort(
+        &mut self,
+        outside: &mut Outside,
+        wanted: impl Fn(LaneId, PartitionId) -> bool,
+        is_lost: bool,
+    ) -> bool {
+        self.interrupt(&wanted);
         let mut any = false;
-        for slot in &mut self.slots {
-            let alone = slot.strands.len() == 1;
-            for strand in slot.strands.iter_mut().filter(|strand| strand.job.partition == partition) {
-                (any, strand.stale) = (true, true);
-                if alone && outside.rng.bool() {
-                    (strand.dropped, slot.ends) = (true, outside.now);
-                } else {
-                    outside.reach(Rare::OutlivedAbort);
-                }
+        for slot in self.slots.iter_mut().filter(|slot| slot.has_any(&wanted)) {
+            any = true;
+            slot.stale |= is_lost;
+            if outside.rng.bool() {
+                slot.dropped = true;
+                slot.ends = outside.now;
+            } else {
+                outside.reach(Rare::OutlivedAbort);
             }
         }
         any
     }
 
-    /// Ends the calls whose time has come, and goes on with their jobs.
-    pub(super) fn end_calls(&mut self, outside: &mut Outside) -> Result<(), Killed> {
-        let now = outside.now;
-        for slot in self.slots.extract_if(.., |slot| slot.ends <= now).collect::<Vec<_>>() {
-            let (mut going_on, together) = (Vec::new(), slot.strands.len() > 1);
-            for mut strand in slot.strands {
-                let end = match self.end_call(outside, &mut strand)? {
-                    Some(End::Failed(failed)) if together => Some(End::FailedTogether(failed)),
-                    end => end,
-                };
-                let goes_on = end.is_none();
-                if !goes_on || (!strand.job.convoy && outside.rng.bool()) {
-                    let succeeded = std::mem::take(&mut strand.unreported);
-                    let instant = !together && end.is_some() && outside.rng.u8(..10) > 0;
-                    self.reports.push(Report { lane: strand.job.lane, succeeded, instant, end });
-                }
-                going_on.extend(goes_on.then_some(strand));
-            }
-            self.call(outside, going_on);
+    /// Queues the jobs, and starts as many as there are slots for.
+    pub(super) fn submit(&mut self, outside: &mut Outside, jobs: impl Iterator<Item = Job>) {
+        match &mut self.gatherer {
+            Some(gatherer) => gatherer.add(outside.now, jobs),
+            None => self.queue.extend(jobs),
         }
-        Ok(())
-    }
-
-    pub(super) fn start_calls(&mut self, outside: &mut Outside) {
-        while self.slots.len() < self.concurrency && !self.queue.is_empty() {
-            let sociable = self.queue.iter().take(outside.plan.settings.batch).take_while(|job| !job.alone);
-            let jobs = self.queue.drain(..sociable.count().max(1));
-            let strand = |job| Strand {
-                job,
-                unreported: 0,
+        while self.running() < self.concurrency {
+            let jobs = match &mut self.gatherer {
+                Some(gatherer) => gatherer.take(outside.now),
+                None => self.queue.pop_front().map(|job| vec![job]),
+            };
+            let Some(mut jobs) = jobs else { return };
+            let ids = jobs.iter().map(|job| (job.lane, job.partition)).collect();
+            let work = match self.gatherer {
+                Some(_) => Work::Batch(BatchRun::new(jobs, outside.plan.settings.retry.max)),
+                None => Work::Records { job: jobs.remove(0), unreported: 0 },
+            };
+            let slot = Slot {
+                work,
+                jobs: ids,
+                ends: outside.now,
                 recalled: false,
                 interrupted: false,
                 dropped: false,
                 stale: false,
             };
-            let strands = jobs.map(strand).collect();
-            self.call(outside, strands);
+            self.call(outside, slot);
         }
     }
 
-    fn call(&mut self, outside: &mut Outside, mut strands: Vec<Strand>) {
-        for strand in &mut strands {
-            if strand.job.convoy && strand.job.calls.len() > 1 {
-                outside.reach(Rare::Convoy);
+    /// Ends the calls whose time has come, and goes on with their jobs.
+    pub(super) fn end_calls(&mut self, outside: &mut Outside) -> Result<(), Killed> {
+        let now = outside.now;
+        for mut slot in self.slots.extract_if(.., |slot| slot.ends <= now).collect::<Vec<_>>() {
+            let reports = slot.end_call(outside, self.pid)?;
+            self.hand_in(&mut slot, reports);
+            if !slot.jobs.is_empty() {
+                self.call(outside, slot);
             }
-            if strand.job.convoy && outside.rng.u8(..4) == 0 {
-                // The call has to wait.
-                let succeeded = std::mem::take(&mut strand.unreported);
-                self.reports.push(Report { lane: strand.job.lane, succeeded, instant: false, end: None });
-                strand.job.calls.truncate(1);
-                strand.job.convoy = false;
-            }
-            let Delivery { record, from_store } = &strand.job.calls[0].record;
-            if !outside.group.has(self.pid) {
-                outside.note_unclean(strand.job.partition.0);
-            }
-            outside.note(Fact::Started { pid: self.pid, record: serial(record), from_store: *from_store });
         }
-        if !strands.is_empty() {
-            let takes = if !outside.calm && outside.rng.u8(..15) == 0 { 100..2500 } else { 1..30 };
-            self.slots.push(Slot { strands, ends: outside.after(takes) });
-        }
+        Ok(())
     }
 
-    /// Returns how the job ends, unless it goes on.
-    fn end_call(&mut self, outside: &mut Outside, strand: &mut Strand) -> Result<Option<End>, Killed> {
-        let call = strand.job.calls.remove(0);
-        let outcome = if strand.dropped { Err(Next::Retry) } else { handle(outside, &call)? };
-        let record = serial(&call.record.record);
-        outside.note(Fact::Ended { pid: self.pid, record, succeeded: outcome.is_ok() });
-        if outcome.is_ok() && (strand.stale || !outside.group.owns(self.pid, strand.job.partition.0)) {
-            outside.note(Fact::Strayed(record));
+    fn call(&mut self, outside: &mut Outside, mut slot: Slot) {
+        match &mut slot.work {
+            Work::Records { job, unreported } => {
+                if job.convoy && job.calls.len() > 1 {
+                    outside.reach(Rare::Convoy);
+                }
+                if job.convoy && outside.rng.u8(..4) == 0 {
+                    // The call has to wait.
+                    let succeeded = std::mem::take(unreported);
+                    self.reports.push(Report { lane: job.lane, succeeded, instant: false, end: None });
+                    job.calls.truncate(1);
+                    job.convoy = false;
+                }
+                let call = &mut job.calls[0];
+                call.record.set_delivery(call.attempt, call.replay);
+                note_start(outside, self.pid, &call.record);
+            }
+            Work::Batch(run) => {
+                run.next_call().expect("a job that has not ended has a record left");
+                // A handler takes the records of one lane in order, so the others start when the call ends.
+                for lane in run.records().chunk_by(|a, b| a.0 == b.0) {
+                    note_start(outside, self.pid, &lane[0].1);
+                }
+            }
         }
-        strand.unreported += usize::from(outcome.is_ok());
-        let must_end = strand.recalled || strand.interrupted || strand.job.calls.is_empty();
-        Ok(match outcome {
-            Err(next) if !strand.interrupted => Some(End::Failed(Failed { next, error: "no".into() })),
-            _ => (must_end || outside.rng.u8(..10) == 0).then_some(End::Returned),
-        })
+        let takes = if !outside.calm && outside.rng.u8(..15) == 0 { 100..2500 } else { 1..30 };
+        slot.ends = outside.after(takes);
+        self.slots.push(slot);
     }
 
-    fn give_back(&mut self, wanted: impl Fn(&Job<Delivery>) -> bool) {
-        let returned = self.queue.iter().filter(|job| wanted(job));
-        self.reports.extend(returned.map(|job| Report::returned(job.lane)));
-        self.queue.retain(|job| !wanted(job));
+    fn hand_in(&mut self, slot: &mut Slot, reports: Vec<Report>) {
+        slot.jobs
+            .retain(|&(lane, _)| !reports.iter().any(|report| report.lane == lane && report.end.is_some()));
+        self.reports.extend(reports);
+    }
+
+    fn give_back(&mut self, wanted: impl Fn(LaneId, PartitionId) -> bool) {
+        let keep = |job: &Job| {
+            if wanted(job.lane, job.partition) {
+                self.reports.push(Report::returned(job.lane));
+            }
+            !wanted(job.lane, job.partition)
+        };
+        match &mut self.gatherer {
+            Some(gatherer) => gatherer.retain(keep),
+            None => self.queue.retain(keep),
+        }
     }
 }
 
-fn handle(outside: &mut Outside, call: &Call<Delivery>) -> Result<Result<(), Next>, Killed> {
-    Ok(match outside.records[serial(&call.record.record)].1 {
+impl Slot {
+    fn has_any(&self, wanted: impl Fn(LaneId, PartitionId) -> bool) -> bool {
+        self.jobs.iter().any(|&(lane, partition)| wanted(lane, partition))
+    }
+
+    fn end_call(&mut self, outside: &mut Outside, pid: Pid) -> Result<Vec<Report>, Killed> {
+        let (dropped, stale, interrupted) = (self.dropped, self.stale, self.interrupted);
+        let must_end = self.recalled || interrupted;
+        let finish = |outside: &mut Outside, record: &Record, fails: bool| {
+            let outcome = if dropped || fails { Err(Next::Retry) } else { handle(outside, record)? };
+            outside.note(Fact::Ended { pid, record: serial(record), succeeded: outcome.is_ok() });
+            if outcome.is_ok() && (stale || !outside.group.owns(pid, record.partition() as usize)) {
+                outside.note(Fact::Strayed(serial(record)));
+            }
+            Ok(outcome.map_err(|next| Failed { next, error: "no".into() }))
+        };
+        match &mut self.work {
+            Work::Records { job, unreported } => {
+                let outcome = finish(outside, &job.calls.remove(0).record, false)?;
+                *unreported += usize::from(outcome.is_ok());
+                let end = match outcome {
+                    Err(failed) if !interrupted => Some(End::Failed(failed)),
+                    _ => (must_end || job.calls.is_empty() || outside.rng.u8(..10) == 0)
+                        .then_some(End::Returned),
+                };
+                if end.is_none() && (job.convoy || outside.rng.bool()) {
+                    return Ok(Vec::new());
+                }
+                let instant = end.is_some() && outside.rng.u8(..10) > 0;
+                Ok(vec![Report { lane: job.lane, succeeded: std::mem::take(unreported), instant, end }])
+            }
+            Work::Batch(run) => {
+                let whole = if dropped { None } else { failure_of_whole_batch(outside, run.records())? };
+                let (mut named, mut begun, mut failed) = (HashMap::new(), BTreeSet::new(), BTreeSet::new());
+                for (index, (lane, record)) in run.records().iter().enumerate() {
+                    let is_first = begun.insert(*lane);
+                    if failed.contains(lane) {
+                        continue;
+                    } else if !is_first && interrupted {
+                        // The handler has seen the signal, and names the rest.
+                        failed.insert(*lane);
+                        named.insert(index, Failed { next: Next::Retry, error: "cancelled".into() });
+                        continue;
+                    } else if !is_first {
+                        note_start(outside, pid, record);
+                    }
+                    if let Err(failure) = finish(outside, record, whole.is_some())? {
+                        failed.insert(*lane);
+                        named.insert(index, failure);
+                    }
+                }
+                match whole {
+                    Some(_) if interrupted => {}
+                    Some(next) => run.fail(&Failed { next, error: "no".into() }),
+                    None => run.succeed(named, interrupted),
+                }
+                if must_end {
+                    run.end();
+                } else if whole.is_some() && run.reports.is_empty() {
+                    outside.reach(Rare::BatchSplit);
+                }
+                Ok(std::mem::take(&mut run.reports))
+            }
+        }
+    }
+}
+
+fn note_start(outside: &mut Outside, pid: Pid, record: &Record) {
+    if !outside.group.has(pid) {
+        outside.note_unclean(record.partition() as usize);
+    }
+    outside.note(Fact::Started { pid, record: serial(record), from_store: record.is_replay() });
+}
+
+/// Half of the time the handler works in one transaction, so that any bad record fails them all.
+fn failure_of_whole_batch(
+    outside: &mut Outside,
+    records: &[(usize, Record)],
+) -> Result<Option<Next>, Killed> {
+    if outside.rng.bool() {
+        for (_, record) in records {
+            if let Err(next) = handle(outside, record)? {
+                return Ok(Some(next));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn handle(outside: &mut Outside, record: &Record) -> Result<Result<(), Next>, Killed> {
+    Ok(match outside.records[serial(record)].1 {
         Nature::Kills => return Err(Killed),
-        Nature::KillsAsReplay if call.replay => {
+        Nature::KillsAsReplay if record.is_replay() => {
             outside.reach(Rare::KilledByReplay);
             return Err(Killed);
         }

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use super::history::{Fact, History, Pid, Rare};
 use super::outside::{Nature, Outside, Packet};
 use super::plan::{Fault, Plan, SESSION, millis, pick};
-use super::worker::{Exit, Repair, Worker};
+use super::worker::{Exit, Repair, Worker, name};
 use crate::dead_letters::tables::Memory;
-use crate::engine::CompletionMap;
+use crate::engine::{Absence, Command, CompletionMap, Event, ParkOrder};
+use crate::{Error, ErrorKind};
 
 const PATIENCE: Duration = Duration::from_secs(900);
 /// So many turns at one instant are a busy loop.
@@ -60,8 +61,7 @@ impl World {
             turns_at_once = if next <= now { turns_at_once + 1 } else { 0 };
             self.outside.now = next.max(now);
             if turns_at_once > MOST_TURNS_AT_ONCE {
-                let restless =
-                    self.workers().min_by_key(|worker| worker.next_turn().unwrap_or(now + PATIENCE));
+                let restless = self.workers().min_by_key(|worker| worker.next_turn());
                 break Fact::Spun { pid: restless.map_or(0, |worker| worker.pid) };
             } else if let Some(end) = self.step() {
                 break end;
@@ -72,10 +72,10 @@ impl World {
     }
 
     fn next_event(&self) -> Instant {
-        let machines = self.machines.iter().filter_map(|machine| match &machine.worker {
-            Some(worker) => Some(worker.next_turn()?.max(machine.resumes)),
-            None => Some(machine.resumes),
-        });
+        let next_turn = |machine: &Machine| {
+            machine.worker.as_ref().map(Worker::next_turn).into_iter().fold(machine.resumes, Instant::max)
+        };
+        let machines = self.machines.iter().map(next_turn);
         let others = self.outside.network.iter().map(|it| it.0).chain(self.evictions.iter().map(|it| it.0));
         machines.chain(others).chain(self.next_produce).fold(self.next_meddling, Instant::min)
     }
@@ -124,9 +124,11 @@ impl World {
         let mut workers = self.machines.iter_mut().filter_map(|machine| machine.worker.as_mut());
         let (sender, at) = (workers.find(|worker| worker.pid == pid), outside.after_latency());
         match packet {
-            Packet::Commit { generation, commits } => {
+            Packet::Commit { consumer, generation, commits } => {
                 let answer = outside.commit(pid, generation, commits);
-                sender.map(|worker| worker.commit_answers.send(at, answer))
+                sender
+                    .filter(|worker| worker.consumer.number == consumer)
+                    .map(|worker| worker.tell(at, Event::Committed(answer)))
             }
             Packet::Append(copy, records) => {
                 let answer = outside.append(records);
@@ -182,7 +184,7 @@ impl World {
         let Some(worker) = machine.worker.as_mut().filter(|_| machine.resumes <= outside.now) else { return };
         outside.trace(format_args!("{} freezes for {length:?}", worker.pid));
         machine.resumes = outside.now + length;
-        worker.deaf_until = machine.resumes + millis(outside.rng.u64(..300));
+        worker.consumer.deaf_until = machine.resumes + millis(outside.rng.u64(..300));
         let unsent = outside.network.iter_mut().filter(|(_, pid, _)| *pid == worker.pid);
         unsent.for_each(|(at, ..)| *at += length);
         if length > SESSION {
@@ -204,7 +206,7 @@ impl World {
 
     fn inject(&mut self) {
         self.next_meddling = self.outside.after(1..1200);
-        let is_restoring = self.workers().any(Worker::is_restoring);
+        let is_restoring = self.workers().any(|worker| worker.is_restoring(&self.outside));
         let outside = &mut self.outside;
         let Some(&fault) = outside.rng.choice(&outside.plan.faults) else { return };
         let (index, partition) =
@@ -238,8 +240,9 @@ impl World {
 
     fn adopt_copy(&mut self) {
         let plan = &self.outside.plan;
-        let has_restored =
-            |worker: &Worker| (0..plan.partitions).all(|partition| worker.is_active(partition));
+        let has_restored = |worker: &Worker| {
+            (0..plan.partitions).all(|partition| worker.is_active(&self.outside, partition))
+        };
         if plan.workers == 1 && self.workers().any(has_restored) {
             self.exit(0, Exit::Crashed);
             if self.outside.plan.rules.copy.is_some() {
@@ -261,20 +264,27 @@ impl World {
                 worker.power_fails = fault == Fault::PowerCut;
                 machine.disk.fail_after(outside.rng.usize(..8));
             }
-            Fault::Stop => worker.engine.handle_stop(now),
+            Fault::Stop => worker.tell(now, Event::Stop),
             Fault::LoseAssignment => self.evict(pid),
-            Fault::Pause => {
-                worker.engine.set_paused(!worker.engine.view().paused);
-                worker.engine.return_paused_replays();
+            Fault::FailConsumer => {
+                let error = Error::new(ErrorKind::Kafka, "fenced");
+                worker.tell(now, Event::ConsumerFailed(error, Some(Absence::SessionExpired)));
+                (0..outside.plan.partitions).for_each(|partition| outside.note_unclean(partition));
+                self.evict(pid);
             }
+            Fault::Pause => worker.tell(now, Event::Command(Command::Pause(!worker.status(outside).paused))),
             Fault::Park => {
-                for view in worker.engine.partition_views() {
-                    view.oldest.map(|oldest| worker.engine.park(now, view.id, oldest.offset, false));
+                for partition in worker.status(outside).partitions {
+                    let order = partition
+                        .oldest
+                        .map(|oldest| ParkOrder::new(name(partition.partition as usize), oldest.offset));
+                    worker.park_orders.extend(order);
                 }
             }
             Fault::Tune => {
-                worker.set_concurrency(outside.rng.usize(1..8));
-                worker.engine.set_rate_limit(now, pick(&mut outside.rng, &[None, Some(5.0), Some(200.0)]));
+                worker.tell(now, Event::Command(Command::Concurrency(outside.rng.usize(1..8))));
+                let limit = pick(&mut outside.rng, &[None, Some(5.0), Some(200.0)]);
+                worker.tell(now, Event::Command(Command::RateLimit(limit)));
             }
             Fault::Replay => worker.store.repair(outside, |_| Some(Repair::Replay)),
             Fault::Discard => worker
@@ -296,10 +306,10 @@ impl World {
                 all_up = false;
                 continue;
             };
-            all_up &= !worker.is_restoring() && !worker.engine.is_stopping();
-            if worker.engine.view().paused {
-                worker.engine.set_paused(false);
-                worker.wake(outside.now);
+            let status = worker.status(outside);
+            all_up &= !worker.is_restoring(outside) && !status.stopping;
+            if status.paused {
+                worker.tell(outside.now, Event::Command(Command::Pause(false)));
             }
             worker.store.repair(outside, |nature| match nature {
                 Nature::Kills | Nature::KillsAsReplay => Some(Repair::Discard),
@@ -310,7 +320,7 @@ impl World {
         let partitions = 0..self.outside.plan.partitions;
         let lagging = partitions.filter(|&partition| !self.is_caught_up(partition)).count();
         let entries = self.workers().map(Worker::entries).sum();
-        let buffered = self.workers().map(|worker| worker.engine.view().buffered_bytes).sum();
+        let buffered = self.workers().map(|worker| worker.status(&self.outside).buffered_bytes).sum();
         let is_done = all_up && (lagging, entries, buffered) == (0, 0, 0);
         let is_hopeless = self.outside.now > self.outside.start + PATIENCE;
         (is_done || is_hopeless).then_some(Fact::Finished { lagging, entries, buffered })
@@ -324,7 +334,7 @@ impl World {
                 && map.is_none_or(|map| map.log == log.id)
                 && log.passed_by(commit).len() == log.records.len()
         });
-        (is_at_end || log.end == 0) && self.workers().any(|worker| worker.is_active(partition))
+        (is_at_end || log.end == 0) && self.workers().any(|worker| worker.is_active(&self.outside, partition))
     }
 
     fn wake_all(&mut self) {

@@ -15,7 +15,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use self::notifier::Callback;
-use crate::driver::{Hook, Hooks, LaneKeyFn, Mailbox, Message};
+use crate::driver::{Hook, Hooks, Mailbox, Message};
+use crate::engine::LaneKeyFn;
 use crate::pool::{Batching, Work};
 use crate::{BatchHandler, Config, Error, Exhausted, Handle, Handler, Record, TopicPartition};
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::pin;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -18,8 +18,8 @@ use crate::config::Subscription;
 use crate::dead_letters::copy::CopyTopic;
 use crate::dead_letters::keeper::Rules;
 use crate::dead_letters::{Directory, Owner, Store};
-use crate::driver::{Driver, Ended, Mailbox, Message, Parts, run_hook};
-use crate::engine::{ClusterId, Settings};
+use crate::driver::{Clients, Driver, Mailbox, run_hook};
+use crate::engine::{Ended, Event, Session, Settings};
 use crate::handle::Life;
 use crate::kafka::Consumer;
 use crate::ops::Service;
@@ -56,10 +56,10 @@ pub(super) async fn run(
         () = &mut shutdown => return Ok(()),
         opened = open(&config, &settings, &mailbox) => opened?,
     };
-    let settings = Settings { cluster: ClusterId::of(admin.cluster_id()), ..settings };
+    let settings = Settings { cluster_id: admin.cluster_id().into(), ..settings };
     handle.life.send_replace(Life::Running(store.clone(), admin.clone()));
     let socket = crate::ops::socket::serve(handle.clone(), &store)?;
-    let consumer = Consumer::open(&config, &mailbox.bell)?;
+    let consumer = Consumer::open(&config, &mailbox.waker)?;
 
     let (exhausted, news) = watch::channel(());
     let mut notifiers = JoinSet::new();
@@ -72,28 +72,19 @@ pub(super) async fn run(
     notifiers.spawn(mailbox.clone().supervise("the notifier's task", notifier));
 
     let (revoked, is_copied) = (hooks.revoked.clone(), config.dead_letters.topic.is_some());
-    let pool = Pool::new(handler, &config, mailbox.bell.clone());
-    let parts = Parts {
-        config,
-        settings,
-        admin,
-        consumer,
-        store: store.clone(),
-        pool,
-        hooks,
-        lane_key,
-        mailbox,
-        messages,
-        exhausted,
-    };
-    let driver = Driver::new(parts)?;
+    let pool = Pool::new(handler, &config, &settings, mailbox.waker.clone());
+    let session = Session::new(settings, lane_key, Instant::now());
+    let clients = Clients { config, admin, consumer, store: store.clone(), mailbox };
+    let driver = Driver::new(session, clients, pool, hooks, messages, exhausted)?;
     let mut ended = pin!(blocking("pawl-driver", move || {
         let ended = panic::catch_unwind(AssertUnwindSafe(|| driver.run()));
         let ended = ended.map_err(|_| Error::new(ErrorKind::Internal, "the worker's loop panicked"))?;
-        ended.failure.iter().for_each(on_failure);
+        if let Some(failure) = &ended.failure {
+            on_failure(failure);
+        }
         Ok(ended)
     }));
-    let Ended { failure, unparted } = loop {
+    let Ended { failure, owed_a_hook } = loop {
         tokio::select! {
             ended = &mut ended => break ended?,
             () = &mut shutdown => handle.stop(),
@@ -101,8 +92,8 @@ pub(super) async fn run(
     };
 
     let notified = timeout(FAREWELL_TIMEOUT, async { while notifiers.join_next().await.is_some() {} });
-    let (parted, _) = tokio::join!(
-        AssertUnwindSafe(run_hook(revoked, unparted, FAREWELL_TIMEOUT)).catch_unwind(),
+    let (hook, _) = tokio::join!(
+        AssertUnwindSafe(run_hook(revoked, owed_a_hook, FAREWELL_TIMEOUT)).catch_unwind(),
         notified
     );
     let _ = timeout(Duration::from_millis(100), notifiers.shutdown()).await;
@@ -111,7 +102,7 @@ pub(super) async fn run(
     Service::close(listener).await;
     Service::close(socket).await;
     close(store, is_copied).await;
-    let panicked = parted.err().map(|_| Error::new(ErrorKind::Internal, "a rebalance hook panicked"));
+    let panicked = hook.err().map(|_| Error::new(ErrorKind::Internal, "a rebalance hook panicked"));
     failure.or(panicked).map_or(Ok(()), Err)
 }
 
@@ -128,7 +119,7 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
     let owner = Owner {
         cluster: admin.cluster_id().into(),
         group: config.group.clone(),
-        strict: settings.strict,
+        strict: settings.is_strict(),
         max_bytes: config.dead_letters.max_bytes,
     };
     let directory = blocking("pawl-open", move || Directory::claim(&path, &owner, adopt)).await?;
@@ -141,7 +132,7 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
     };
     let rules = Rules {
         group: config.group.clone(),
-        strict: settings.strict,
+        strict: settings.is_strict(),
         max_bytes: config.dead_letters.max_bytes,
         max_replay_bytes: config.max_buffered_bytes.div_ceil(4),
         // What can have started before the first commit of a run.
@@ -152,7 +143,7 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
     };
     let mailbox = mailbox.clone();
     let store = blocking("pawl-open", move || {
-        Store::open(directory, rules, copy, move |event| mailbox.send(Message::Store(event)))
+        Store::open(directory, rules, copy, move |event| mailbox.tell(Event::Store(event)))
     })
     .await?;
 

@@ -181,7 +181,7 @@ impl CopyTopic {
         let missing = self.missing(partitions).await?;
         let id = self.identify().await;
         // No copy is to be created there, and no partition to be judged by what that cluster lacks.
-        self.admin.check_cluster(&self.admin.last_cluster_id())?;
+        crate::model::check_same_cluster(self.admin.cluster_id(), &self.admin.last_cluster_id())?;
         match id {
             Ok(id) => Ok(id.has_all_of(known).then_some(missing)),
             Err(error) if is_missing(&error) => Ok(None),

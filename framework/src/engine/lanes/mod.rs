@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 
-use super::messages::{LaneId, LaneKey, PartitionId};
+use super::{LaneId, LaneKey, PartitionId};
 
 /// Where a task came from. A lane runs its stored tasks first, since they are the older.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -199,7 +199,8 @@ impl<T> Lanes<T> {
     pub(super) fn send_out(&mut self, id: LaneId, queue: Queue, len: usize, now: Instant) {
         self.jobs_sent += 1;
         let lane = &mut self.lanes[id.0];
-        (lane.state, lane.job_number) = (State::Out { queue, len, since: now }, self.jobs_sent);
+        lane.state = State::Out { queue, len, since: now };
+        lane.job_number = self.jobs_sent;
     }
 
     pub(super) fn job_number(&self, id: LaneId) -> u64 {
@@ -325,7 +326,9 @@ impl<T> Lanes<T> {
         let state = State::Idle;
         if let Some(id) = closed.pop() {
             let lane = &mut lanes[id.0];
-            (lane.key, lane.partition, lane.state) = (key, partition, state);
+            lane.key = key;
+            lane.partition = partition;
+            lane.state = state;
             return id;
         }
         lanes.push(Lane {

@@ -58,6 +58,12 @@ pub(crate) struct Tracker {
     rewinds: Vec<i64>,
 }
 
+impl Default for Tracker {
+    fn default() -> Self {
+        Self::resume(None, LogId::default())
+    }
+}
+
 impl Tracker {
     /// Picks up from the group's commit. Without one, or with one for an earlier topic of the same name,
     /// the partition is read from its beginning.

@@ -73,18 +73,6 @@ impl Admin {
         Ok(commits.iter().all(|commit| commit.offset < 0))
     }
 
-    /// Offsets and dead letters mean nothing on another cluster. An empty id is one that is not known.
-    pub(crate) fn check_cluster(&self, found: &str) -> Result<(), Error> {
-        let expected = self.cluster_id();
-        if found == expected || found.is_empty() || expected.is_empty() {
-            return Ok(());
-        }
-        Err(Error::config(format!(
-            "`brokers` led to the cluster {expected} at the start, and now leads to the cluster {found}; point it \
-             back, or to move, check the group's offsets there and restart with dead_letters.adopt = true"
-        )))
-    }
-
     /// A group's state and members, in one request. Its `partitions` are left empty.
     pub(crate) async fn group_members(&self, name: &str) -> Result<Group, Error> {
         self.ask(&format!("read the group {name}"), |client| requests::describe_group(client, name)).await

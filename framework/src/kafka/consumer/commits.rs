@@ -8,19 +8,9 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::{BLOCKING_TIMEOUT, Client, Consumer, offsets};
+use crate::engine::Committed;
 use crate::model::{Commit, CommitOutcome};
 use crate::{Error, TopicPartition};
-
-/// The broker's answer to a commit.
-#[derive(Debug)]
-pub(crate) struct Committed {
-    pub(crate) outcomes: Vec<(TopicPartition, CommitOutcome)>,
-    pub(crate) error: Option<Error>,
-    /// Whether the error is one that any rebalance brings.
-    pub(crate) rebalancing: bool,
-    /// Whether the user lacks the permission, so that no commit will ever pass.
-    pub(crate) forbidden: bool,
-}
 
 /// Looks up the group's commits from another thread.
 #[derive(Clone)]
@@ -28,11 +18,8 @@ pub(crate) struct Commits(Arc<Client>);
 
 impl Consumer {
     /// Sends a commit, whose answer comes to [`poll_commit`](Self::poll_commit).
-    pub(crate) fn commit<'a>(
-        &self,
-        commits: impl IntoIterator<Item = (&'a TopicPartition, &'a Commit)>,
-    ) -> Result<(), Error> {
-        let list = offsets::list_at(commits.into_iter().map(|(partition, commit)| (partition, Some(commit))));
+    pub(crate) fn commit(&mut self, commits: &[(TopicPartition, Commit)]) -> Result<(), Error> {
+        let list = offsets::list_at(commits.iter().map(|(partition, commit)| (partition, Some(commit))));
         let native = self.client.client().native_ptr();
         // SAFETY: the list is copied, and the queue is of this client.
         match unsafe {
@@ -40,12 +27,15 @@ impl Consumer {
         }
         .into()
         {
-            Code::NoError => Ok(()),
+            Code::NoError => {
+                self.is_committing = true;
+                Ok(())
+            }
             code => Err(self.explain("commit for", KafkaError::ConsumerCommit(code))),
         }
     }
 
-    pub(crate) fn poll_commit(&self) -> Option<Committed> {
+    pub(crate) fn poll_commit(&mut self) -> Option<Committed> {
         // SAFETY: the queue is valid.
         let event = self.commits.serve(|| unsafe { sys::rd_kafka_queue_poll(self.commits.raw(), 0) })?;
         if event.is_null() {
@@ -60,6 +50,12 @@ impl Consumer {
             sys::rd_kafka_event_destroy(event);
             answer
         };
+        self.is_committing = false;
+        if self.starts_are_deferred {
+            // This returns once librdkafka's main thread has finished starting them.
+            let _ = self.client.assignment();
+            self.starts_are_deferred = false;
+        }
         // A request that failed as a whole leaves its partitions without errors of their own.
         let codes =
             listed.iter().map(|listed| if listed.error == Code::NoError { overall } else { listed.error });
@@ -77,7 +73,7 @@ impl Consumer {
                 failure,
                 Some(Code::RebalanceInProgress | Code::IllegalGeneration | Code::StaleMemberEpoch)
             ),
-            forbidden: matches!(
+            hopeless: matches!(
                 failure,
                 Some(Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed)
             ),

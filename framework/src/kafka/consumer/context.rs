@@ -12,17 +12,9 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::{Client, offsets};
+use crate::Connection;
+use crate::engine::Rebalance;
 use crate::kafka::client::Context;
-use crate::{Connection, TopicPartition};
-
-/// Until it is answered, the group waits and no partition is fetched.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Rebalance {
-    Assign(Vec<TopicPartition>),
-    Revoke(Vec<TopicPartition>),
-    /// The group has already given these to somebody else.
-    Lose(Vec<TopicPartition>),
-}
 
 pub(super) struct GroupContext {
     pub(super) base: Context,
@@ -38,15 +30,15 @@ impl GroupContext {
     }
 }
 
-impl Rebalance {
-    /// Answers with no offsets, for a consumer that will read nothing more.
-    pub(super) fn dismiss(&self, client: &Client) {
-        // The close goes on whether or not the answer is still wanted.
-        let _ = match self {
-            Self::Assign(partitions) => assign(client, &offsets::list(partitions)),
-            Self::Revoke(partitions) | Self::Lose(partitions) => unassign(client, &offsets::list(partitions)),
-        };
-    }
+/// Answers with no offsets, for a consumer that will read nothing more.
+pub(super) fn dismiss(client: &Client, rebalance: &Rebalance) {
+    // The close goes on whether or not the answer is still wanted.
+    let _ = match rebalance {
+        Rebalance::Assign(partitions) => assign(client, &offsets::list(partitions)),
+        Rebalance::Revoke(partitions) | Rebalance::Lose(partitions) => {
+            unassign(client, &offsets::list(partitions))
+        }
+    };
 }
 
 pub(super) fn assign(client: &Client, list: &TopicPartitionList) -> KafkaResult<()> {
@@ -72,7 +64,7 @@ impl ConsumerContext for GroupContext {
             _ => Rebalance::Revoke(partitions),
         };
         if self.closing.load(Ordering::Acquire) {
-            rebalance.dismiss(client);
+            dismiss(client, &rebalance);
         } else {
             self.rebalances.lock().push_back(rebalance);
         }

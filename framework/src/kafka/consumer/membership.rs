@@ -6,27 +6,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::Consumer;
 use crate::Error;
+use crate::engine::Absence;
 use crate::kafka::ids;
-
-/// Why a worker is out of its group for now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Absence {
-    SessionExpired,
-    /// Under the consumer protocol, a static member cannot take over from one that still has a session.
-    InstanceIdInUse,
-}
-
-impl Absence {
-    pub(crate) fn explain(self) -> &'static str {
-        match self {
-            Self::SessionExpired => "the worker's session has expired, and it has not rejoined its group yet",
-            Self::InstanceIdInUse => {
-                "the group still has a member with this group.instance.id, as it does after a kill; waiting for its \
-                 session to end"
-            }
-        }
-    }
-}
 
 impl Consumer {
     /// Takes names, and never patterns. With none, the consumer gives up its partitions and leaves the group, even

@@ -5,6 +5,7 @@ mod context;
 mod headers;
 mod membership;
 mod offsets;
+mod partition_queue;
 mod queue;
 mod reader;
 
@@ -20,13 +21,13 @@ use rdkafka::{TopicPartitionList, bindings as sys};
 
 pub(crate) use self::commits::Commits;
 use self::context::GroupContext;
-pub(crate) use self::context::Rebalance;
-pub(crate) use self::membership::Absence;
+use self::partition_queue::PartitionQueue;
 use self::queue::Queue;
-pub(crate) use self::reader::{Fetched, MAX_BATCH, Reader};
+use self::reader::Reader;
 use super::client::{self, Role};
+use crate::engine::{Fetched, PartitionId, Rebalance};
 use crate::model::Commit;
-use crate::runtime::{Bell, spawn_thread};
+use crate::runtime::{DriverWaker, spawn_thread};
 use crate::{Config, Error, ErrorKind, TopicPartition};
 
 type Client = BaseConsumer<GroupContext>;
@@ -60,12 +61,20 @@ pub(crate) struct Consumer {
     /// librdkafka reports a commit's result only on a queue that the commit names.
     commits: Queue,
     client: Arc<Client>,
+    /// By [`PartitionId`].
+    readers: Vec<Option<Reader>>,
     group: String,
-    bell: Bell,
+    waker: DriverWaker,
+    /// Whether the session has been told of the rebalance that waits for an answer.
+    is_rebalance_told: bool,
+    is_committing: bool,
+    /// librdkafka starts new partitions only once the commit in flight is answered.
+    starts_are_deferred: bool,
+    scratch: Vec<u8>,
 }
 
 impl Consumer {
-    pub(crate) fn open(config: &Config, bell: &Bell) -> Result<Self, Error> {
+    pub(crate) fn open(config: &Config, waker: &DriverWaker) -> Result<Self, Error> {
         let connection = config.connection();
         let defaults = [&[("group.id", &*config.group)], CONSUMER_DEFAULTS].concat();
         let client: Arc<Client> = client::settings(&connection, Role::Consumer, &defaults)
@@ -75,19 +84,30 @@ impl Consumer {
         let native = client.client().native_ptr();
         // SAFETY: both handles are new, and of this client.
         let queues = unsafe {
-            let main = Queue::adopt(sys::rd_kafka_queue_get_consumer(native), &client, bell);
-            main.zip(Queue::adopt(sys::rd_kafka_queue_new(native), &client, bell))
+            let main = Queue::adopt(sys::rd_kafka_queue_get_consumer(native), &client, waker);
+            main.zip(Queue::adopt(sys::rd_kafka_queue_new(native), &client, waker))
         };
         let (main, commits) =
             queues.ok_or_else(|| Error::new(ErrorKind::Internal, "librdkafka has no consumer queue"))?;
-        Ok(Self { main, commits, client, group: config.group.clone(), bell: bell.clone() })
+        Ok(Self {
+            main,
+            commits,
+            client,
+            readers: Vec::new(),
+            group: config.group.clone(),
+            waker: waker.clone(),
+            is_rebalance_told: false,
+            is_committing: false,
+            starts_are_deferred: false,
+            scratch: Vec::new(),
+        })
     }
 
     /// Serves librdkafka's events, and shows the group that the worker is alive. Without `force`, that is
     /// skipped while there are none.
-    pub(crate) fn poll(&self, force: bool) -> Result<(), Error> {
-        let mut force = force;
-        while std::mem::take(&mut force) || self.main.is_rung() {
+    pub(crate) fn poll(&self, mut force: bool) -> Result<(), Error> {
+        while force || self.main.has_news() {
+            force = false;
             let poll = || self.client.poll(Duration::ZERO).map(|event| event.map(drop));
             match self.main.serve(poll).unwrap_or_else(poll) {
                 Some(Ok(())) => {
@@ -100,52 +120,96 @@ impl Consumer {
         Ok(())
     }
 
-    /// The rebalance that waits for an answer.
-    pub(crate) fn rebalance(&self) -> Option<Rebalance> {
-        self.client.context().rebalances.lock().front().cloned()
-    }
-
-    /// Returns once librdkafka's main thread has finished what it is doing.
-    pub(crate) fn await_main_thread(&self) {
-        let _ = self.client.assignment();
+    /// Gives each rebalance once, and the next only after that one is answered.
+    pub(crate) fn next_rebalance(&mut self) -> Option<Rebalance> {
+        if self.is_rebalance_told {
+            return None;
+        }
+        let rebalance = self.client.context().rebalances.lock().front().cloned();
+        self.is_rebalance_told = rebalance.is_some();
+        rebalance
     }
 
     /// Answers [`Rebalance::Assign`], with the commit from which to read each partition.
-    pub(crate) fn assign(&self, starts: &[(TopicPartition, Option<Commit>)]) -> Result<Vec<Reader>, Error> {
-        let readers = starts.iter().map(|(partition, _)| Reader::split(&self.client, partition, &self.bell));
-        let readers = readers.collect::<Result<_, _>>()?;
-        self.client.context().rebalances.lock().pop_front();
-        let list = self.positions(starts.iter().map(|(partition, start)| (partition, start.as_ref())));
-        context::assign(&self.client, &list).map_err(|error| self.explain("take partitions of", error))?;
-        Ok(readers)
+    pub(crate) fn assign(
+        &mut self,
+        starts: &[(PartitionId, TopicPartition, Option<Commit>)],
+    ) -> Result<(), Error> {
+        for (id, partition, start) in starts {
+            let queue = PartitionQueue::split(&self.client, partition, &self.waker)?;
+            self.readers.resize_with(self.readers.len().max(id.0 + 1), || None);
+            self.readers[id.0] = Some(Reader::new(queue, start.clone()));
+        }
+        self.note_answered();
+        self.starts_are_deferred = self.is_committing;
+        let list =
+            positions(&self.client, starts.iter().map(|(_, partition, start)| (partition, start.as_ref())));
+        context::assign(&self.client, &list).map_err(|error| self.explain("take partitions of", error))
     }
 
     /// Answers [`Rebalance::Revoke`] or [`Rebalance::Lose`].
-    pub(crate) fn unassign(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
-        self.client.context().rebalances.lock().pop_front();
+    pub(crate) fn unassign(
+        &mut self,
+        ids: &[PartitionId],
+        partitions: &[TopicPartition],
+    ) -> Result<(), Error> {
+        // A pause would outlive the assignment.
+        let paused = ids.iter().filter(|&&id| self.reader(id).is_some_and(|reader| reader.is_paused));
+        self.set_paused(&paused.copied().collect::<Vec<_>>(), false);
+        for id in ids {
+            self.readers.get_mut(id.0).map(Option::take);
+        }
+        self.note_answered();
         context::unassign(&self.client, &offsets::list(partitions))
             .map_err(|error| self.explain("give partitions back to", error))
     }
 
-    /// Stops or resumes fetching. A pause drops what was prefetched, and outlives the assignment.
-    pub(crate) fn set_paused<'a>(
-        &self,
-        partitions: impl IntoIterator<Item = &'a TopicPartition>,
-        paused: bool,
-    ) {
-        let list = offsets::list(partitions);
-        if list.count() > 0 {
-            // The only error is for a partition that no longer exists.
-            let _ = if paused { self.client.pause(&list) } else { self.client.resume(&list) };
+    /// Stops or resumes fetching. A pause drops what was prefetched.
+    pub(crate) fn set_paused(&mut self, ids: &[PartitionId], paused: bool) {
+        let list = offsets::list(ids.iter().filter_map(|&id| Some(&self.reader(id)?.queue.partition)));
+        if list.count() == 0 {
+            return;
+        }
+        // The only error is for a partition that no longer exists.
+        let _ = if paused { self.client.pause(&list) } else { self.client.resume(&list) };
+        for id in ids {
+            let Some(Some(reader)) = self.readers.get_mut(id.0) else { continue };
+            reader.is_paused = paused;
+            if paused {
+                reader.drop_prefetch(&mut self.scratch);
+            }
         }
     }
 
-    /// Reads on from a commit or from the beginning. Given a leader epoch, librdkafka first asks the leader
-    /// whether the log was cut below the offset, and goes back if so. Returns whether the seek was taken.
-    pub(crate) fn seek(&self, partition: &TopicPartition, to: Option<&Commit>) -> bool {
-        // This waits for librdkafka's main thread, and not for a broker.
-        let sought = self.client.seek_partitions(self.positions([(partition, to)]), BLOCKING_TIMEOUT);
-        sought.is_ok_and(|list| list.elements().iter().all(|element| element.error().is_ok()))
+    pub(crate) fn has_records(&self, id: PartitionId) -> bool {
+        self.reader(id).is_some_and(Reader::is_ready)
+    }
+
+    pub(crate) fn is_starting_partitions(&self) -> bool {
+        self.starts_are_deferred
+    }
+
+    pub(crate) fn read(&mut self, id: PartitionId, limit: usize, into: &mut Vec<Fetched>) {
+        if let Some(Some(reader)) = self.readers.get_mut(id.0) {
+            reader.read(limit, &mut self.scratch, into);
+        }
+    }
+
+    pub(crate) fn read_anew(&mut self, id: PartitionId) {
+        if let Some(Some(reader)) = self.readers.get_mut(id.0) {
+            reader.restart();
+        }
+    }
+
+    pub(crate) fn keep_position(&self, id: PartitionId) {
+        if let Some(reader) = self.reader(id) {
+            reader.keep_position();
+        }
+    }
+
+    /// A partition's first and end offsets, as of the last fetch.
+    pub(crate) fn watermarks(&self, partition: &TopicPartition) -> Option<Range<i64>> {
+        cached_watermarks(&self.client, partition)
     }
 
     /// Leaves the group. With Kafka down that can take a session time-out, so after `patience` it is left
@@ -161,17 +225,15 @@ impl Consumer {
         }
     }
 
-    /// librdkafka takes "the beginning" from its last fetch, which may have been of an earlier topic of the same
-    /// name. Offset 0 skips nothing, and if that is gone it asks the broker.
-    fn positions<'a>(
-        &self,
-        starts: impl IntoIterator<Item = (&'a TopicPartition, Option<&'a Commit>)>,
-    ) -> TopicPartitionList {
-        static ZERO: Commit = Commit { offset: 0, leader_epoch: -1, metadata: String::new() };
-        offsets::list_at(starts.into_iter().map(|(partition, start)| {
-            let was_trimmed = || cached_watermarks(&self.client, partition).is_some_and(|log| log.start > 0);
-            (partition, start.or_else(|| was_trimmed().then_some(&ZERO)))
-        }))
+    fn reader(&self, id: PartitionId) -> Option<&Reader> {
+        self.readers.get(id.0)?.as_ref()
+    }
+
+    fn note_answered(&mut self) {
+        self.client.context().rebalances.lock().pop_front();
+        self.is_rebalance_told = false;
+        // Another may be waiting behind it.
+        self.waker.wake();
     }
 
     fn explain(&self, doing: &str, error: KafkaError) -> Error {
@@ -181,12 +243,28 @@ impl Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
+        self.readers.clear();
         // The close waits for the answer to any rebalance.
         let context = self.client.context();
         context.closing.store(true, Ordering::Release);
         let unanswered = std::mem::take(&mut *context.rebalances.lock());
-        unanswered.iter().for_each(|rebalance| rebalance.dismiss(&self.client));
+        for rebalance in &unanswered {
+            context::dismiss(&self.client, rebalance);
+        }
     }
+}
+
+/// librdkafka takes "the beginning" from its last fetch, which may have been of an earlier topic of the same
+/// name. Offset 0 skips nothing, and if that is gone it asks the broker.
+fn positions<'a>(
+    client: &Client,
+    starts: impl IntoIterator<Item = (&'a TopicPartition, Option<&'a Commit>)>,
+) -> TopicPartitionList {
+    static ZERO: Commit = Commit { offset: 0, leader_epoch: -1, metadata: String::new() };
+    offsets::list_at(starts.into_iter().map(|(partition, start)| {
+        let was_trimmed = || cached_watermarks(client, partition).is_some_and(|log| log.start > 0);
+        (partition, start.or_else(|| was_trimmed().then_some(&ZERO)))
+    }))
 }
 
 /// Whether librdkafka skips a batch with this error, or asks for it for ever.

@@ -8,18 +8,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rdkafka::bindings as sys;
 
 use super::Client;
-use crate::runtime::Bell;
+use crate::runtime::DriverWaker;
 
 pub(super) struct Queue {
     raw: NonNull<sys::rd_kafka_queue_t>,
-    doorbell: Arc<Doorbell>,
+    flag: Arc<Flag>,
     /// A queue must be destroyed before its client.
     _client: Arc<Client>,
 }
 
-struct Doorbell {
-    rung: AtomicBool,
-    bell: Bell,
+struct Flag {
+    is_up: AtomicBool,
+    waker: DriverWaker,
 }
 
 // SAFETY: librdkafka's queues may be used from any thread.
@@ -32,17 +32,13 @@ impl Queue {
     pub(super) unsafe fn adopt(
         raw: *mut sys::rd_kafka_queue_t,
         client: &Arc<Client>,
-        bell: &Bell,
+        waker: &DriverWaker,
     ) -> Option<Self> {
-        let doorbell = Arc::new(Doorbell { rung: AtomicBool::new(true), bell: bell.clone() });
-        let queue = Self { raw: NonNull::new(raw)?, doorbell, _client: client.clone() };
-        // SAFETY: the doorbell lives until `drop` has removed the callback.
+        let flag = Arc::new(Flag { is_up: AtomicBool::new(true), waker: waker.clone() });
+        let queue = Self { raw: NonNull::new(raw)?, flag, _client: client.clone() };
+        // SAFETY: the flag lives until `drop` has removed the callback.
         unsafe {
-            sys::rd_kafka_queue_cb_event_enable(
-                raw,
-                Some(ring),
-                Arc::as_ptr(&queue.doorbell).cast_mut().cast(),
-            )
+            sys::rd_kafka_queue_cb_event_enable(raw, Some(raise), Arc::as_ptr(&queue.flag).cast_mut().cast())
         };
         Some(queue)
     }
@@ -52,21 +48,21 @@ impl Queue {
     }
 
     /// Whether the queue may hold something.
-    pub(super) fn is_rung(&self) -> bool {
-        self.doorbell.rung.load(Ordering::Acquire)
+    pub(super) fn has_news(&self) -> bool {
+        self.flag.is_up.load(Ordering::Acquire)
     }
 
-    /// Lets `read` take from the queue if it is rung. librdkafka rings only when an empty queue fills, so
+    /// Lets `read` take from the queue if its flag is up. librdkafka calls back only when an empty queue fills, so
     /// the flag stays up while anything is left.
     pub(super) fn serve<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
-        if !self.is_rung() {
+        if !self.has_news() {
             return None;
         }
         let read = read();
-        self.doorbell.rung.store(false, Ordering::SeqCst);
+        self.flag.is_up.store(false, Ordering::SeqCst);
         // SAFETY: the handle is valid for as long as `self` is.
         if unsafe { sys::rd_kafka_queue_length(self.raw()) } > 0 {
-            self.doorbell.rung.store(true, Ordering::Release);
+            self.flag.is_up.store(true, Ordering::Release);
         }
         Some(read)
     }
@@ -83,9 +79,9 @@ impl Drop for Queue {
     }
 }
 
-unsafe extern "C" fn ring(_: *mut sys::rd_kafka_t, doorbell: *mut c_void) {
+unsafe extern "C" fn raise(_: *mut sys::rd_kafka_t, flag: *mut c_void) {
     // SAFETY: `adopt` gave this pointer, and it outlives the callback.
-    let doorbell = unsafe { &*doorbell.cast::<Doorbell>() };
-    doorbell.rung.store(true, Ordering::Release);
-    doorbell.bell.ring();
+    let flag = unsafe { &*flag.cast::<Flag>() };
+    flag.is_up.store(true, Ordering::Release);
+    flag.waker.wake();
 }

@@ -1,143 +1,118 @@
-//! One partition's own queue, read in batches. Leaving it unread is the worker's back-pressure.
+//! Reads one partition, and hides the ways in which librdkafka loses its place.
 
-use std::ffi::CString;
-use std::ops::Range;
-use std::ptr;
-use std::sync::Arc;
+use super::partition_queue::PartitionQueue;
+use crate::engine::Fetched;
+use crate::model::Commit;
 
-use rdkafka::bindings as sys;
-use rdkafka::consumer::Consumer as _;
-use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
-
-use super::queue::Queue;
-use super::{Client, bytes, cached_watermarks, headers, is_unreadable};
-use crate::model::Position;
-use crate::runtime::Bell;
-use crate::{Error, ErrorKind, Record, TopicPartition};
-
-/// The most records in one read.
-pub(crate) const MAX_BATCH: usize = 256;
-
-pub(crate) struct Reader {
-    queue: Queue,
-    client: Arc<Client>,
-    partition: TopicPartition,
-}
-
-#[derive(Debug)]
-pub(crate) enum Fetched {
-    Record(Record),
-    /// The reader has caught up, at this offset.
-    End(i64),
-    /// librdkafka may skip what it cannot read, so nothing after this may count.
-    Unreadable(Error),
+pub(super) struct Reader {
+    pub(super) queue: PartitionQueue,
+    pub(super) is_paused: bool,
+    /// The commit that it started from, until its first record shows that the log has not been cut.
+    start: Option<Commit>,
+    /// The offset that should come next. Unknown at the beginning of the log, wherever that is.
+    next: Option<i64>,
+    /// The leader epoch of the last thing read, if that was a record.
+    last_epoch: Option<i32>,
+    /// Whether it must go back to the beginning before it reads on.
+    must_restart: bool,
+    /// What came although the partition was paused.
+    early: Vec<Fetched>,
 }
 
 impl Reader {
-    /// Must come before the partition is assigned, so that no record takes the main queue.
-    pub(super) fn split(
-        client: &Arc<Client>,
-        partition: &TopicPartition,
-        bell: &Bell,
-    ) -> Result<Self, Error> {
-        let failed = || Error::new(ErrorKind::Internal, format!("librdkafka has no queue for {partition}"));
-        let topic = CString::new(partition.topic()).map_err(|_| failed())?;
-        // SAFETY: the client is alive and the name ends in NUL. The handle is new, and is checked for null.
-        let queue = unsafe {
-            let raw = sys::rd_kafka_queue_get_partition(
-                client.client().native_ptr(),
-                topic.as_ptr(),
-                partition.partition(),
-            );
-            if !raw.is_null() {
-                sys::rd_kafka_queue_forward(raw, ptr::null_mut());
-            }
-            Queue::adopt(raw, client, bell).ok_or_else(failed)?
-        };
-        Ok(Self { queue, client: client.clone(), partition: partition.clone() })
-    }
-
-    /// Whether anything may be waiting.
-    pub(crate) fn is_ready(&self) -> bool {
-        self.queue.is_rung()
-    }
-
-    /// Copies up to `limit` waiting records, without blocking. `scratch` is only there to be reused.
-    pub(crate) fn read(&self, limit: usize, scratch: &mut Vec<u8>, into: &mut Vec<Fetched>) {
-        let mut messages = [ptr::null_mut(); MAX_BATCH];
-        // SAFETY: the array has room for as many pointers as are asked for.
-        let consume = || unsafe {
-            sys::rd_kafka_consume_batch_queue(
-                self.queue.raw(),
-                0,
-                messages.as_mut_ptr(),
-                limit.min(MAX_BATCH),
-            )
-        };
-        let count = self.queue.serve(consume).unwrap_or(0).max(0) as usize;
-        for &message in &messages[..count] {
-            // SAFETY: each of these messages is valid and ours, and nothing of it is kept.
-            unsafe {
-                into.extend(self.copy(message, scratch));
-                sys::rd_kafka_message_destroy(message);
-            }
+    pub(super) fn new(queue: PartitionQueue, start: Option<Commit>) -> Self {
+        let next = start.as_ref().map(|start| start.offset);
+        Self {
+            queue,
+            is_paused: false,
+            start,
+            next,
+            last_epoch: None,
+            must_restart: false,
+            early: Vec::new(),
         }
     }
 
-    /// The partition's first and end offsets, as of the last fetch.
-    pub(crate) fn watermarks(&self) -> Option<Range<i64>> {
-        cached_watermarks(&self.client, &self.partition)
+    pub(super) fn is_ready(&self) -> bool {
+        self.queue.is_ready() || !self.early.is_empty()
     }
 
-    /// # Safety
-    ///
-    /// The message must have come from librdkafka.
-    unsafe fn copy(&self, raw: *const sys::rd_kafka_message_t, scratch: &mut Vec<u8>) -> Option<Fetched> {
-        // SAFETY: promised by the caller.
-        let message = unsafe { &*raw };
-        if message.err != NO_ERROR {
-            return self.explain(message.err.into(), message.offset);
+    /// Fills `into`, which must be empty, with up to about `limit` records. It does not block.
+    pub(super) fn read(&mut self, limit: usize, scratch: &mut Vec<u8>, into: &mut Vec<Fetched>) {
+        if self.must_restart {
+            self.restart();
+            return;
         }
-        // SAFETY: a message without an error is a record.
-        let Ok(headers) = (unsafe { headers::of(raw) }) else {
-            let (partition, offset) = (&self.partition, message.offset);
-            let why = "its headers cannot be parsed; to go on without it, move the group's offset past it";
-            let error =
-                Error::new(ErrorKind::Kafka, format!("cannot read {partition} at offset {offset}: {why}"));
-            return Some(Fetched::Unreadable(error));
-        };
-        // SAFETY: a message owns its key and its payload.
-        let record = unsafe {
-            let position = Position {
-                partition: message.partition,
-                offset: message.offset,
-                leader_epoch: sys::rd_kafka_message_leader_epoch(message),
-                timestamp: sys::rd_kafka_message_timestamp(message, ptr::null_mut()),
+        into.append(&mut self.early);
+        self.queue.read(limit, scratch, into);
+        if into.first().is_some_and(|first| self.asks_for_validation(first)) {
+            into.clear();
+        }
+        let mut missed = Vec::new();
+        for item in into.iter() {
+            let (offset, next, epoch) = match item {
+                Fetched::Record(record) => {
+                    (record.offset(), record.offset() + 1, Some(record.position().leader_epoch))
+                }
+                Fetched::End(end) => (*end, *end, None),
+                Fetched::Missed(_) | Fetched::Unreadable(_) => break,
             };
-            let (key, value) = (bytes(message.key, message.key_len), bytes(message.payload, message.len));
-            Record::assemble(scratch, self.partition.topic(), position, key, value, headers)
-        };
-        Some(Fetched::Record(record))
+            missed.extend(self.missed_before(offset));
+            self.next = Some(next);
+            self.last_epoch = epoch;
+        }
+        into.splice(..0, missed);
     }
 
-    fn explain(&self, code: Code, offset: i64) -> Option<Fetched> {
-        if code == Code::PartitionEOF {
-            return Some(Fetched::End(offset));
-        }
-        let error = self.client.context().base.explain_code(
-            &format!("read {} at offset {offset}", self.partition),
-            code,
-            "",
-        );
-        if is_unreadable(code) {
-            return Some(Fetched::Unreadable(error));
-        }
-        rdkafka::ClientContext::error(
-            &self.client.context().base,
-            rdkafka::error::KafkaError::MessageConsumption(code),
-            &error.to_string(),
-        );
-        None
+    /// A pause only marks what was prefetched as outdated. librdkafka frees it when the queue is next read.
+    pub(super) fn drop_prefetch(&mut self, scratch: &mut Vec<u8>) {
+        self.queue.read(1, scratch, &mut self.early);
+    }
+
+    /// Goes back to the beginning. If librdkafka does not take the seek, the next read tries again.
+    pub(super) fn restart(&mut self) {
+        self.must_restart = !self.queue.seek(None);
+        self.start = None;
+        self.next = None;
+        self.early.clear();
+    }
+
+    /// After falling back by itself in a log that was cut, librdkafka could still resume from a pause at its old
+    /// position. A seek makes it forget that.
+    pub(super) fn keep_position(&self) {
+        let Some(offset) = self.next else { return };
+        let leader_epoch = match self.last_epoch {
+            Some(leader_epoch) => leader_epoch,
+            None if self.queue.watermarks().is_some_and(|log| offset <= log.start) => -1,
+            // It was told where the cut is, and has sought. A seek with no epoch would hide the next cut from it.
+            None => return,
+        };
+        self.queue.seek(Some(&Commit { leader_epoch, ..Commit::plain(offset) }));
+    }
+
+    /// The log may have been cut below the commit since that was made, and librdkafka checks that only on a
+    /// seek. So seek, unless the first thing that comes shows the log to be whole.
+    fn asks_for_validation(&mut self, first: &Fetched) -> bool {
+        let Some(start) = self.start.take().filter(|start| start.leader_epoch >= 0) else { return false };
+        let (offset, leader_epoch) = match first {
+            Fetched::Record(record) => (record.offset(), Some(record.position().leader_epoch)),
+            Fetched::End(end) => (*end, None),
+            Fetched::Missed(_) | Fetched::Unreadable(_) => return false,
+        };
+        let is_in_doubt = if offset < start.offset {
+            // librdkafka has fallen back to the beginning. That is right for a topic that was re-created, which
+            // only the commit's completion map can rule out.
+            !start.metadata.is_empty()
+        } else {
+            leader_epoch != Some(start.leader_epoch)
+        };
+        is_in_doubt && self.queue.seek(Some(&start))
+    }
+
+    /// Most gaps are compaction or transactions. One that ends at the start of the log is retention.
+    fn missed_before(&self, found: i64) -> Option<Fetched> {
+        let expected = self.next.filter(|&expected| expected < found)?;
+        let log_start = self.queue.watermarks()?.start.min(found);
+        (expected < log_start).then_some(Fetched::Missed(expected..log_start))
     }
 }

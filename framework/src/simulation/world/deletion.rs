@@ -6,7 +6,7 @@ use super::{Machine, World};
 use crate::RecordId;
 use crate::dead_letters::Entries;
 use crate::simulation::history::Fact;
-use crate::simulation::outside::Packet;
+use crate::simulation::outside::{Outside, Packet};
 
 impl World {
     pub(super) fn delete_copy(&mut self) {
@@ -39,7 +39,7 @@ impl World {
         for record in parked.collect::<BTreeSet<_>>() {
             let id = self.outside.records[record].0.id();
             let is_copied = self.outside.copies[id.source().partition() as usize].has_seen(&id);
-            if !is_copied && !self.machines.iter().any(|machine| machine.keeps(&id)) {
+            if !is_copied && !self.machines.iter().any(|machine| machine.keeps(&self.outside, &id)) {
                 self.outside.note(Fact::Forfeited(record));
             }
         }
@@ -58,7 +58,7 @@ impl World {
         let outside = &self.outside;
         let owner = self
             .workers()
-            .find(|worker| worker.is_active(partition) && outside.group.owns(worker.pid, partition))?
+            .find(|worker| worker.is_active(outside, partition) && outside.group.owns(worker.pid, partition))?
             .pid;
         let ids = || {
             outside
@@ -69,7 +69,7 @@ impl World {
         };
         let is_involved = |machine: &Machine| match &machine.worker {
             Some(worker) if worker.pid == owner => false,
-            Some(worker) if worker.is_assigned(partition) => true,
+            Some(worker) if worker.state(outside, partition).is_some() => true,
             _ => ids().any(|id| machine.entries().state(&id).is_ok_and(|state| state.is_some())),
         };
         let is_late_write =
@@ -85,9 +85,12 @@ impl Machine {
     }
 
     /// A worker that does not run the entry's partition may have checked the copy already, and be about to purge it.
-    fn keeps(&self, id: &RecordId) -> bool {
+    fn keeps(&self, outside: &Outside, id: &RecordId) -> bool {
         let Some(state) = self.entries().state(id).ok().flatten() else { return false };
         state.is_ahead_of_copy()
-            || self.worker.as_ref().is_none_or(|worker| worker.is_active(id.source().partition() as usize))
+            || self
+                .worker
+                .as_ref()
+                .is_none_or(|worker| worker.is_active(outside, id.source().partition() as usize))
     }
 }

@@ -1,0 +1,90 @@
+//! What Kafka tells the session.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use crate::model::{Commit, CommitOutcome, Error, LogId, Record, TopicPartition};
+
+/// The most records in one read.
+pub(crate) const MAX_READ: usize = 256;
+
+#[derive(Debug)]
+pub(crate) enum Fetched {
+    Record(Record),
+    /// The reader has caught up, at this offset.
+    End(i64),
+    /// Retention deleted these offsets before they were read.
+    Missed(Range<i64>),
+    /// librdkafka may skip what it cannot read, so nothing after this may count.
+    Unreadable(Error),
+}
+
+/// Until it is answered, the group waits and no partition is fetched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Rebalance {
+    Assign(Vec<TopicPartition>),
+    Revoke(Vec<TopicPartition>),
+    /// The group has already given these to somebody else.
+    Lose(Vec<TopicPartition>),
+}
+
+/// Where newly assigned partitions stand.
+#[derive(Debug, Default)]
+pub(crate) struct Starts {
+    pub(crate) commits: Vec<(TopicPartition, Option<Commit>)>,
+    pub(crate) logs: HashMap<String, LogId>,
+    pub(crate) cluster_id: String,
+}
+
+/// The broker's answer to a commit.
+#[derive(Debug)]
+pub(crate) struct Committed {
+    pub(crate) outcomes: Vec<(TopicPartition, CommitOutcome)>,
+    pub(crate) error: Option<Error>,
+    /// Whether the error is one that any rebalance brings.
+    pub(crate) rebalancing: bool,
+    /// Whether no commit will ever pass, as when the user lacks the permission.
+    pub(crate) hopeless: bool,
+}
+
+/// What librdkafka does not tell by itself.
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    /// `None` for a topic that does not exist. One that the broker gave no clear answer on is left out.
+    pub(crate) topics: BTreeMap<String, Option<Shape>>,
+    /// How the listing for the patterns went, if one was asked for.
+    pub(crate) listing: Option<Result<(), Error>>,
+    /// If they were asked for. A group that is rebalancing has none.
+    pub(crate) members: Option<Members>,
+    pub(crate) cluster_id: String,
+}
+
+/// Each member's partitions, by the member's id.
+pub(crate) type Members = BTreeMap<String, Vec<(String, i32)>>;
+
+/// What a topic's assignment depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub(crate) log: LogId,
+    pub(crate) partitions: usize,
+}
+
+/// Why a worker is out of its group for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Absence {
+    SessionExpired,
+    /// Under the consumer protocol, a static member cannot take over from one that still has a session.
+    InstanceIdInUse,
+}
+
+impl Absence {
+    pub(crate) fn explain(self) -> &'static str {
+        match self {
+            Self::SessionExpired => "the worker's session has expired, and it has not rejoined its group yet",
+            Self::InstanceIdInUse => {
+                "the group still has a member with this group.instance.id, as it does after a kill; waiting for its \
+                 session to end"
+            }
+        }
+    }
+}

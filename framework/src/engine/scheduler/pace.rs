@@ -1,0 +1,60 @@
+use std::time::Duration;
+
+/// How far one flow may run ahead of the pool.
+///
+/// Quick handlers need deep queues and long jobs, or the hand-over between threads would cost more than the
+/// call. Slow ones need neither, and would crowd out other flows. So, like a congestion window, the
+/// allowance grows while records come back quickly and shrinks when they do not.
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    ahead: usize,
+    hanging: bool,
+    /// Roughly, how many calls in a row have been instant.
+    instant_calls: usize,
+}
+
+impl Pace {
+    const QUICK: Duration = Duration::from_millis(25);
+    const STALLED: Duration = Duration::from_secs(1);
+    const MAX_AHEAD: usize = 1024;
+
+    /// Notes a report that came `took` after its job went out. Returns whether the flow has just
+    /// stalled with a deep queue, which is then worth recalling.
+    pub(super) fn observe(&mut self, took: Duration, succeeded: usize, failed: bool) -> bool {
+        let stalled = took >= Self::STALLED;
+        if failed || succeeded > 0 {
+            self.hanging = failed && stalled;
+        }
+        let was_ahead = self.ahead > 0;
+        self.ahead = match took {
+            _ if stalled => 0,
+            took if took < Self::QUICK => (self.ahead + succeeded).min(Self::MAX_AHEAD),
+            _ => self.ahead.saturating_sub(succeeded + usize::from(failed)),
+        };
+        stalled && was_ahead
+    }
+
+    /// A slow call may only have lost its thread to the scheduler, but a failure or a wait ends the streak.
+    pub(super) fn note_calls(&mut self, succeeded: usize, instant: bool, held_up: bool, enough: usize) {
+        self.instant_calls = match succeeded {
+            _ if held_up => 0,
+            _ if instant => (self.instant_calls + succeeded).min(8 * enough),
+            0 => self.instant_calls,
+            _ => self.instant_calls / 2,
+        };
+    }
+
+    pub(super) fn instant_calls(&self) -> usize {
+        self.instant_calls
+    }
+
+    /// The jobs beyond its share that the flow may have out, and the records beyond one in each.
+    pub(super) fn ahead(&self) -> usize {
+        self.ahead
+    }
+
+    /// Whether its last call failed slowly. It then borrows no idle slots, which it would not give back.
+    pub(super) fn is_hanging(&self) -> bool {
+        self.hanging
+    }
+}

@@ -1,0 +1,251 @@
+//! Records come in, from Kafka and from the store, as far as there is room.
+
+use std::time::Instant;
+
+use super::{Action, Session, Surroundings};
+use crate::config::Ordering;
+use crate::engine::fetching::{Backlogs, CHECK_INTERVAL, Fetching, MAX_BACKLOGS};
+use crate::engine::lanes::Queue;
+use crate::engine::offsets::{Sighting, Tracker};
+use crate::engine::partitions::Phase;
+use crate::engine::task::{Origin, RECORD_OVERHEAD, Task};
+use crate::engine::{Due, Fetched, LaneId, LaneKey, MAX_READ, PartitionId, ReplayAccess};
+use crate::model::{Error, Record, TopicPartition};
+
+/// One read aims at this many bytes at most.
+const READ_BYTES: usize = 512 << 10;
+/// A convoy needs no more than a job out and a job waiting. Further records go cold in the CPU's caches.
+const ENOUGH_IN_CONVOY: usize = 2048;
+/// With fewer bytes buffered it reads on all the same, to bridge a fetch that waits on idle partitions.
+const LIGHT_BUFFER: usize = 8 << 20;
+
+impl Session {
+    /// Every partition, starting one further on each time, which shares out the last of the buffer's room.
+    pub(crate) fn reading_order(&mut self) -> impl Iterator<Item = PartitionId> + use<> {
+        self.first_to_read = (self.first_to_read + 1) % self.partitions.ids().len().max(1);
+        self.partitions.ids().skip(self.first_to_read).chain(self.partitions.ids().take(self.first_to_read))
+    }
+
+    /// How many records of the partition to read now, if any.
+    pub(crate) fn records_wanted(&self, id: PartitionId, outside: &impl Surroundings) -> Option<usize> {
+        let fetching =
+            self.partitions[id].fetching.as_ref().filter(|_| outside.has_records(id) && self.has_room(id))?;
+        let fitting = self.room(id).min(READ_BYTES) / fetching.largest.saturating_add(RECORD_OVERHEAD);
+        Some(fitting.clamp(1, MAX_READ))
+    }
+
+    pub(crate) fn wants_records(&self, outside: &impl Surroundings) -> bool {
+        self.partitions.ids().any(|id| self.records_wanted(id, outside).is_some())
+    }
+
+    /// Takes one read of a partition, and leaves `fetched` empty.
+    pub(crate) fn handle_fetched(
+        &mut self,
+        now: Instant,
+        id: PartitionId,
+        fetched: &mut Vec<Fetched>,
+        outside: &impl Surroundings,
+    ) {
+        let size =
+            |item: &Fetched| if let Fetched::Record(record) = item { Some(record.size()) } else { None };
+        if let Some(fetching) = self.partitions[id].fetching.as_mut().filter(|_| !fetched.is_empty()) {
+            fetching.note_read(outside.has_records(id));
+            fetching.largest = fetched.iter().filter_map(size).max().unwrap_or(fetching.largest);
+        }
+        if let Err(error) = fetched.drain(..).try_for_each(|item| self.take_fetched(now, id, item, outside)) {
+            self.fail(now, error);
+        }
+    }
+
+    /// Takes an entry that the store has handed out, with the key lane that it was parked under.
+    pub(super) fn take_due(&mut self, now: Instant, record: Record, stored_lane: Option<LaneKey>, due: Due) {
+        let id = self.meet(&TopicPartition::new(record.topic(), record.partition()));
+        let key = self.lane_of(id, &record, stored_lane);
+        let mut task = Task::new(record, key, Origin::Store { replay: due.replay }, now);
+        task.calls = due.calls;
+        task.suspect = due.suspect;
+        let owned = self.partitions[id].replays == ReplayAccess::Owned;
+        let wanted = (owned || !due.needs_owner) && self.may_run(now, id, &task);
+        let lane = self.push(id, Queue::Stored, task);
+        if !wanted {
+            let task = self.lanes.tasks_mut(lane, Queue::Stored).pop_back().expect("it was just pushed");
+            self.abandon(lane, task);
+        }
+        self.advance(lane);
+    }
+
+    /// Pauses and resumes the fetching of partitions, if too many hold a backlog.
+    pub(super) fn rotate_backlogs(&mut self, now: Instant, outside: &impl Surroundings) {
+        if now < self.next_backlog_check || !self.has_many_backlogs(outside) {
+            return;
+        }
+        self.next_backlog_check = now + CHECK_INTERVAL;
+        let mut backlogs = Backlogs::default();
+        for id in self.partitions.ids() {
+            let is_running_low = self.is_running_low(id);
+            // A pause at the moment at which the consumer starts a partition would cancel the start.
+            if let Some(fetching) = &mut self.partitions[id].fetching
+                && !(fetching.is_new && outside.is_starting_partitions())
+            {
+                backlogs.check(now, id, fetching, outside.has_records(id), is_running_low);
+            }
+        }
+        let [to_pause, to_resume] = backlogs.rotate(now);
+        for (ids, paused) in [(&to_pause, true), (&to_resume, false)] {
+            for &id in ids {
+                self.partitions[id].fetching.as_mut().expect("it was just checked").set_paused(now, paused);
+            }
+        }
+        self.actions.extend([Action::PauseFetching(to_pause), Action::ResumeFetching(to_resume)]);
+    }
+
+    /// A worker with few partitions, or with no backlog, needs no checks.
+    pub(super) fn has_many_backlogs(&self, outside: &impl Surroundings) -> bool {
+        self.partitions.ids().any(|id| self.partitions[id].fetching.as_ref().is_some_and(Fetching::is_paused))
+            || self.partitions.ids().filter(|&id| outside.has_records(id)).nth(MAX_BACKLOGS).is_some()
+    }
+
+    pub(super) fn add_bytes(&mut self, id: PartitionId, bytes: usize) {
+        self.partitions[id].buffered_bytes += bytes;
+        self.buffered_bytes += bytes;
+    }
+
+    /// Frees the room of a task that leaves the session.
+    pub(super) fn dismiss(&mut self, id: PartitionId, task: Task) {
+        let partition = &mut self.partitions[id];
+        partition.tasks -= 1;
+        partition.buffered_bytes -= task.bytes;
+        self.buffered_bytes -= task.bytes;
+    }
+
+    fn take_fetched(
+        &mut self,
+        now: Instant,
+        id: PartitionId,
+        item: Fetched,
+        outside: &impl Surroundings,
+    ) -> Result<(), Error> {
+        match item {
+            Fetched::Record(record) => self.take_record(now, id, record, outside)?,
+            Fetched::End(end) => self.take_end(id, end),
+            Fetched::Missed(offsets) => {
+                let missed = (offsets.end - offsets.start) as u64;
+                self.counts.missed += missed;
+                tracing::error!(
+                    partition = %self.partitions.name(id),
+                    missed,
+                    from = offsets.start,
+                    "retention deleted records before they were read; resuming at the oldest that is left"
+                );
+            }
+            Fetched::Unreadable(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn take_record(
+        &mut self,
+        now: Instant,
+        id: PartitionId,
+        record: Record,
+        outside: &impl Surroundings,
+    ) -> Result<(), Error> {
+        let (offset, leader_epoch) = (record.offset(), record.position().leader_epoch);
+        let is_parked =
+            Some(offset) <= self.partitions[id].parked_until && outside.has_entry(&record.id())?;
+        match self.track(id, offset, |tracker| tracker.see(offset, leader_epoch)) {
+            Sighting::Known => self.note_progress(id),
+            Sighting::New(claim) if is_parked => {
+                self.partitions[id].tracker.finish(claim);
+                self.note_progress(id);
+            }
+            Sighting::New(claim) => {
+                let key = self.lane_of(id, &record, None);
+                let partition = &mut self.partitions[id];
+                let mut task =
+                    Task::new(record, key, Origin::Log { claim, assignment: partition.assignment }, now);
+                task.suspect = partition.suspects > 0;
+                partition.suspects -= u64::from(task.suspect);
+                self.counts.received += 1;
+                let lane = self.push(id, Queue::Fresh, task);
+                self.advance(lane);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_end(&mut self, id: PartitionId, end: i64) {
+        if self.partitions[id].tracker.next() != Some(end) {
+            self.note_progress(id);
+        }
+        self.track(id, end, |tracker| tracker.see_end(end));
+        // Records that come after this cannot be to blame for earlier crashes.
+        self.partitions[id].suspects = 0;
+        if let Some(until) = &mut self.partitions[id].catch_up {
+            // Entries beyond the end belong to a log that is gone, and will not be read again.
+            *until = (*until).min(end - 1);
+        }
+    }
+
+    fn lane_of(&self, id: PartitionId, record: &Record, stored: Option<LaneKey>) -> Option<LaneKey> {
+        let partition = &self.partitions[id];
+        match self.settings.ordering {
+            Ordering::None => None,
+            Ordering::Partition => Some(partition.whole_lane()),
+            Ordering::Key | Ordering::StrictKey => {
+                stored.or_else(|| partition.key_lane(record, self.lane_key.as_ref()))
+            }
+        }
+    }
+
+    fn has_room(&self, id: PartitionId) -> bool {
+        let partition = &self.partitions[id];
+        // What fills the buffer may be waiting for room in the store, which this partition's replays would make.
+        let holds_replays_up = partition.catch_up.is_some() && partition.tasks == 0;
+        let has_long_convoy = partition.tasks >= ENOUGH_IN_CONVOY && self.lanes.has_convoy(id);
+        partition.phase == Phase::Active
+            && (!has_long_convoy || self.buffered_bytes < LIGHT_BUFFER)
+            && self.scheduler.has_room_in_line(id.flow())
+            && (self.room(id) > 0 || holds_replays_up)
+    }
+
+    /// The bytes that a partition may still take.
+    ///
+    /// Three quarters of the buffer are dealt out in shares, and any partition may borrow while less than a
+    /// quarter is in use. So whatever the stuck ones hold, the shares of the others stay free.
+    fn room(&self, id: PartitionId) -> usize {
+        let budget = self.settings.max_buffered_bytes;
+        let of_share = self.buffer_share().saturating_sub(self.partitions[id].buffered_bytes);
+        let to_borrow = budget.div_ceil(4).saturating_sub(self.buffered_bytes);
+        of_share.min(budget.saturating_sub(self.buffered_bytes)).max(to_borrow)
+    }
+
+    /// Whether a partition has room to spare, and so is worth a fetch.
+    fn is_running_low(&self, id: PartitionId) -> bool {
+        self.has_room(id)
+            && self.scheduler.has_short_line(id.flow())
+            && self.partitions[id].buffered_bytes <= self.buffer_share() / 2
+    }
+
+    fn buffer_share(&self) -> usize {
+        self.settings.max_buffered_bytes / 4 * 3 / self.partitions.assigned.max(1)
+    }
+
+    fn track<T>(&mut self, id: PartitionId, offset: i64, see: impl FnOnce(&mut Tracker) -> T) -> T {
+        let tracker = &mut self.partitions[id].tracker;
+        let rewinds = tracker.rewinds();
+        let seen = see(tracker);
+        if tracker.rewinds() != rewinds {
+            tracing::warn!(partition = %self.partitions.name(id), offset, "the log was truncated; reading again from there");
+            self.note_progress(id);
+            self.actions.push_back(Action::KeepPosition(id));
+        }
+        seen
+    }
+
+    fn push(&mut self, id: PartitionId, queue: Queue, task: Task) -> LaneId {
+        self.partitions[id].tasks += 1;
+        self.add_bytes(id, task.bytes);
+        self.enqueue(id, queue, task)
+    }
+}

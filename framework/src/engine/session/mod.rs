@@ -1,0 +1,291 @@
+//! One worker's life, from joining its group to its last commit.
+//!
+//! A record passes through [`intake`], [`dispatch`], [`outcomes`] and [`commits`]. Around that, [`rebalances`] answers
+//! the group, and [`ownership`] takes each partition over and gives it up.
+
+mod commands;
+mod commits;
+mod convoy;
+mod dispatch;
+mod intake;
+mod messages;
+mod outcomes;
+mod ownership;
+mod rebalances;
+mod rejoining;
+mod status;
+mod surveys;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+
+pub(crate) use self::commands::{Command, ParkOrder};
+use self::commits::Commits;
+pub(crate) use self::messages::{Action, Ended, Event, Surroundings};
+use self::outcomes::PendingWrite;
+use self::rebalances::Group;
+use self::status::Logs;
+use self::surveys::Surveys;
+use super::lanes::Lanes;
+use super::partitions::{LaneKeyFn, Partitions};
+use super::policy::Policy;
+use super::scheduler::Scheduler;
+use super::task::Task;
+use super::{Job, LaneKey, PartitionId, Settings, StoreEvent, StoreRequest};
+use crate::model::{Error, ErrorKind, TopicPartition};
+use crate::status::Counts;
+
+/// How often the session looks for trouble that announces itself to nobody.
+const TICK: Duration = Duration::from_millis(250);
+
+pub(crate) struct Session {
+    settings: Settings,
+    lane_key: Option<LaneKeyFn>,
+    group: Group,
+    surveys: Surveys,
+    partitions: Partitions,
+    lanes: Lanes<Task>,
+    scheduler: Scheduler,
+    policy: Policy,
+    commits: Commits,
+    store: StoreState,
+    /// The partitions that wait on a condition, which `poll` checks. Usually there are none.
+    watched: BTreeSet<PartitionId>,
+    buffered_bytes: usize,
+    /// The partition that the last round of reads began with.
+    first_to_read: usize,
+    next_tick: Instant,
+    next_backlog_check: Instant,
+    /// When the worker is stopping, the end of its drain.
+    stop_deadline: Option<Instant>,
+    /// Why it is stopping, if it was not asked to.
+    failure: Option<Error>,
+    /// The partition of a call that could not be ended.
+    blocked: Option<PartitionId>,
+    counts: Counts,
+    logs: Logs,
+    actions: VecDeque<Action>,
+    jobs: Vec<Job>,
+}
+
+/// What the session knows of the dead-letter store.
+#[derive(Debug, Default)]
+struct StoreState {
+    writes: Slab<PendingWrite>,
+    /// The limit that it was last given.
+    replay_limit: usize,
+    is_full: bool,
+    has_failed: bool,
+    /// At the last tick.
+    was_empty: bool,
+}
+
+impl Session {
+    pub(crate) fn new(settings: Settings, lane_key: Option<LaneKeyFn>, now: Instant) -> Self {
+        Self {
+            lane_key,
+            group: Group::new(now),
+            surveys: Surveys::new(&settings, now),
+            partitions: Partitions::default(),
+            lanes: Lanes::new(),
+            scheduler: Scheduler::new(&settings, now),
+            policy: Policy::new(&settings, now),
+            commits: Commits::new(&settings, now),
+            store: StoreState::default(),
+            watched: BTreeSet::new(),
+            buffered_bytes: 0,
+            first_to_read: 0,
+            next_tick: now,
+            next_backlog_check: now,
+            stop_deadline: None,
+            failure: None,
+            blocked: None,
+            counts: Counts::default(),
+            logs: Logs::new(),
+            actions: VecDeque::new(),
+            jobs: Vec::new(),
+            settings,
+        }
+    }
+
+    /// Takes any event but the two on a record's own path, which have [`handle_fetched`](Self::handle_fetched) and
+    /// [`handle_report`](Self::handle_report).
+    pub(crate) fn handle(&mut self, now: Instant, event: Event, outside: &impl Surroundings) {
+        if let Err(error) = self.route(now, event, outside) {
+            self.fail(now, error);
+        }
+    }
+
+    /// Does what the events so far and the time call for.
+    pub(crate) fn poll(&mut self, now: Instant, outside: &impl Surroundings) {
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            if let Err(error) = self.tick(now, outside) {
+                self.fail(now, error);
+            }
+        }
+        if self.store.has_failed {
+            self.abandon_writes();
+        }
+        while let Some(lane) = self.lanes.pop_retry(now) {
+            self.advance(lane);
+        }
+        self.check_watched(now);
+        self.continue_rebalance(now);
+        self.check_isolation(now);
+        self.poll_commits(now);
+        self.dispatch(now);
+        self.rotate_backlogs(now, outside);
+        self.update_replay_limit();
+        self.log_outage(now);
+    }
+
+    /// Actions must be carried out in order: before the next read, and before the jobs of the same poll start.
+    pub(crate) fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub(crate) fn poll_jobs(&mut self) -> std::vec::Drain<'_, Job> {
+        self.jobs.drain(..)
+    }
+
+    /// When to poll again if no event comes first.
+    pub(crate) fn poll_deadline(&self, outside: &impl Surroundings) -> Instant {
+        let backlogs = self.has_many_backlogs(outside).then_some(self.next_backlog_check);
+        let others = [self.lanes.next_retry(), self.commit_deadline(), self.scheduler.deadline(), backlogs];
+        self.drain_deadlines().chain(others.into_iter().flatten()).fold(self.next_tick, Instant::min)
+    }
+
+    /// Whether a stop has done all that it can.
+    pub(crate) fn has_stopped(&self, now: Instant) -> bool {
+        let settled = self.scheduler.jobs_out() == 0 && self.store.writes.is_empty();
+        self.partitions.assigned == 0 && self.stop_deadline.is_some_and(|deadline| settled || now >= deadline)
+    }
+
+    /// Takes the partition and offset of a call that still blocks its thread, if there is one.
+    pub(crate) fn end(self, still_blocking: Option<(PartitionId, i64)>) -> Ended {
+        let stuck = still_blocking.map(|(id, offset)| {
+            let message = format!(
+                "the handler still blocks its thread on {}:{offset} after the drain, and cannot be stopped; give \
+                 blocking calls a time-out of their own, or raise drain_timeout",
+                self.partitions.name(id),
+            );
+            Error::new(ErrorKind::Stuck, message)
+        });
+        let owed_a_hook = self.owed_a_hook();
+        // A stuck call matters most, since the process may not be able to end by itself.
+        let failure = match self.failure {
+            Some(failure) if failure.kind() == ErrorKind::Stuck => Some(failure),
+            failure => stuck.or(failure),
+        };
+        Ended { failure, owed_a_hook }
+    }
+
+    fn route(&mut self, now: Instant, event: Event, outside: &impl Surroundings) -> Result<(), Error> {
+        match event {
+            Event::Stop => self.stop(now),
+            Event::Failed(error) => return Err(error),
+            Event::Command(command) => self.obey(now, command),
+            Event::Store(event) => self.take_store_event(now, event),
+            Event::Rebalance(rebalance) => self.take_rebalance(now, rebalance, outside),
+            Event::LookedUp(number, starts) => self.assign(now, number, starts, outside)?,
+            Event::HookEnded => self.unassign(),
+            Event::Committed(answer) => self.take_commit_answer(now, &answer, outside)?,
+            Event::Surveyed(survey) => self.take_survey(now, survey, outside)?,
+            Event::ConsumerFailed(error, absence) => {
+                self.take_consumer_failure(now, error, absence, outside)?
+            }
+            Event::Blocked { partition, offset, age } => {
+                self.blocked.get_or_insert(partition);
+                let message = format!(
+                    "the handler has blocked its thread for {}s on {}:{offset}, and cannot be stopped; give blocking \
+                     calls a time-out of their own, or raise handler_timeout",
+                    age.as_secs(),
+                    self.partitions.name(partition),
+                );
+                return Err(Error::new(ErrorKind::Stuck, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn take_store_event(&mut self, now: Instant, event: StoreEvent) {
+        match event {
+            StoreEvent::Written { ticket, durable } => self.take_written(ticket, durable),
+            StoreEvent::Marked { deaths } => self.take_marked(now, deaths),
+            StoreEvent::Due { record, lane, due } => self.take_due(now, record, lane, due),
+            StoreEvent::Blocked(lanes) => {
+                for (lane, blocked) in lanes {
+                    self.lanes.set_blocked(LaneKey(lane), blocked);
+                }
+            }
+            StoreEvent::Restored(assignment, restored) => self.take_restored(&assignment, restored),
+            StoreEvent::WantsCommit => self.commit_soon(),
+            StoreEvent::CopyRewritten => tracing::info!("the topic copy is whole again"),
+            StoreEvent::Exhausted(count) => {
+                self.counts.exhausted += count;
+                self.actions.push_back(Action::Notify);
+            }
+            StoreEvent::Full(stopped_at) => self.note_full_store(now, stopped_at),
+            StoreEvent::Failed(error) => {
+                self.store.has_failed = true;
+                self.fail(now, error);
+            }
+        }
+    }
+
+    fn tick(&mut self, now: Instant, outside: &impl Surroundings) -> Result<(), Error> {
+        self.return_paused_replays();
+        if self.settings.drain_only {
+            // A tick's delay lets a command that watches the replays see the last one succeed.
+            let is_empty = outside.dead_letters().total() == 0;
+            if is_empty && self.store.was_empty && !self.is_stopping() {
+                tracing::info!("the dead-letter store is drained");
+                self.stop(now);
+            }
+            self.store.was_empty = is_empty;
+            return Ok(());
+        }
+        self.warn_if_idle(now, outside);
+        self.check_cluster(&outside.cluster_id())?;
+        self.check_coordinator(now);
+        self.survey_if_due(now);
+        self.subscribe_if_due(outside);
+        Ok(())
+    }
+
+    /// Stops as gracefully as the trouble allows. The first error is the worker's result.
+    fn fail(&mut self, now: Instant, error: Error) {
+        if self.failure.is_none() {
+            tracing::error!(%error, "the worker cannot go on");
+            self.failure = Some(error);
+        }
+        self.stop(now);
+    }
+
+    fn update_replay_limit(&mut self) {
+        let limit = if self.is_stopping() { 0 } else { self.scheduler.replay_limit() };
+        if limit != self.store.replay_limit {
+            self.store.replay_limit = limit;
+            self.ask_store(StoreRequest::ReplayLimit(limit));
+        }
+    }
+
+    fn ask_store(&mut self, request: StoreRequest) {
+        self.actions.push_back(Action::Store(request));
+    }
+
+    fn meet(&mut self, name: &TopicPartition) -> PartitionId {
+        let id = self.partitions.meet(name);
+        self.scheduler.meet(id.flow());
+        id
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stop_deadline.is_some()
+    }
+}

@@ -1,0 +1,194 @@
+//! Answers the group's rebalances. The group waits for each answer, and the rest of the worker goes on meanwhile.
+
+use std::time::{Duration, Instant};
+
+use super::status::log_rebalance;
+use super::{Action, Session, Surroundings};
+use crate::engine::fetching::Fetching;
+use crate::engine::group::Standing;
+use crate::engine::{Absence, PartitionId, Rebalance, Starts};
+use crate::model::{Error, TopicPartition};
+
+/// A cooperative rebalance leaves a new member without partitions for a moment. This is longer.
+const IDLE_WARNING_AFTER: Duration = Duration::from_secs(5);
+/// Longer than a broker waits for the first members of a group.
+const JOIN_WARNING_AFTER: Duration = Duration::from_secs(10);
+const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub(super) struct Group {
+    pub(super) standing: Standing,
+    pub(super) answering: Answering,
+    /// While the consumer is of no more use: when to open another.
+    pub(super) reopen_at: Option<Instant>,
+    /// When to warn that the worker has no partition, and why.
+    pub(super) warning: Option<(Instant, Idleness)>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Answering {
+    Nothing,
+    /// The hook runs, and then the look-up of this number.
+    Assignment(u64),
+    /// These drain.
+    Revocation(Vec<PartitionId>),
+    /// They are released, and the hook runs.
+    Hook(Vec<PartitionId>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Idleness {
+    /// librdkafka keeps some of the causes to itself.
+    NeverAnswered,
+    GivenNothing,
+}
+
+impl Group {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            standing: Standing::default(),
+            answering: Answering::Nothing,
+            reopen_at: None,
+            warning: Self::first_warning(now),
+        }
+    }
+
+    pub(super) fn first_warning(now: Instant) -> Option<(Instant, Idleness)> {
+        Some((now + JOIN_WARNING_AFTER, Idleness::NeverAnswered))
+    }
+}
+
+impl Session {
+    pub(super) fn take_rebalance(&mut self, now: Instant, rebalance: Rebalance, outside: &impl Surroundings) {
+        // The consumer is about to close, and answers by itself then.
+        if !self.can_join() {
+            return;
+        }
+        match rebalance {
+            Rebalance::Assign(_) => self.group.standing.note_joined(),
+            Rebalance::Lose(_) if outside.member_id().is_empty() => {
+                self.group.standing.note_absence(now, Absence::SessionExpired);
+            }
+            Rebalance::Lose(_) | Rebalance::Revoke(_) => self.group.standing.note_coordinators_answer(),
+        }
+        self.begin_rebalance(now, rebalance);
+    }
+
+    pub(super) fn begin_rebalance(&mut self, now: Instant, rebalance: Rebalance) {
+        log_rebalance(&rebalance);
+        self.counts.rebalances += 1;
+        self.surveys.owners.note_rebalance(now);
+        self.group.warning = None;
+        match &rebalance {
+            Rebalance::Assign(names) => {
+                self.group.answering = Answering::Assignment(self.counts.rebalances);
+                self.actions.push_back(Action::LookUp(self.counts.rebalances, names.clone()));
+            }
+            Rebalance::Revoke(names) | Rebalance::Lose(names) => {
+                let ids: Vec<_> = names.iter().map(|name| self.meet(name)).collect();
+                match rebalance {
+                    Rebalance::Lose(_) => self.lose(&ids),
+                    _ => self.drain(now, &ids),
+                }
+                self.group.answering = Answering::Revocation(ids);
+            }
+        }
+    }
+
+    /// A worker that is stopping leaves the answer to the consumer's close.
+    pub(super) fn assign(
+        &mut self,
+        now: Instant,
+        lookup: u64,
+        starts: Starts,
+        outside: &impl Surroundings,
+    ) -> Result<(), Error> {
+        if self.group.answering != Answering::Assignment(lookup) || self.is_stopping() {
+            return Ok(());
+        }
+        // The two clients have connections of their own, and may reach another cluster at different times.
+        self.check_cluster(&starts.cluster_id)?;
+        self.check_cluster(&outside.cluster_id())?;
+        let mut readers = Vec::new();
+        for (name, commit) in starts.commits {
+            let id = self.meet(&name);
+            let log = starts.logs.get(name.topic()).copied().unwrap_or_default();
+            let start = self.take_over(id, commit, log, outside)?;
+            self.partitions[id].fetching = Some(Fetching::new(now));
+            readers.push((id, name, start));
+        }
+        self.actions.push_back(Action::Assign(readers));
+        self.group.answering = Answering::Nothing;
+        if self.partitions.assigned == 0 {
+            self.group.warning = Some((now + IDLE_WARNING_AFTER, Idleness::GivenNothing));
+        }
+        Ok(())
+    }
+
+    pub(super) fn continue_rebalance(&mut self, now: Instant) {
+        if self.group.answering == Answering::Nothing && !self.is_stopping() {
+            self.replace_abandoned_consumer(now);
+        }
+        if let Answering::Revocation(ids) = &self.group.answering
+            && ids.iter().all(|&id| !self.partitions[id].is_assigned())
+        {
+            self.actions.push_back(Action::RunRevokedHook(self.partitions.names(ids)));
+            self.group.answering = Answering::Hook(ids.clone());
+        }
+    }
+
+    pub(super) fn unassign(&mut self) {
+        let Answering::Hook(ids) = &self.group.answering else {
+            unreachable!("only a revocation runs the hook")
+        };
+        for &id in ids {
+            self.partitions[id].fetching = None;
+        }
+        if self.group.reopen_at.is_none() {
+            self.actions.push_back(Action::Unassign(ids.clone(), self.partitions.names(ids)));
+        }
+        self.group.answering = Answering::Nothing;
+    }
+
+    pub(super) fn owed_a_hook(&self) -> Vec<TopicPartition> {
+        let mut ids = self.partitions.fetched();
+        if let Answering::Hook(running) = &self.group.answering {
+            ids.retain(|id| !running.contains(id));
+        }
+        self.partitions.names(&ids)
+    }
+
+    pub(super) fn warn_if_idle(&mut self, now: Instant, outside: &impl Surroundings) {
+        let Some((_, idleness)) = self.group.warning.filter(|&(at, _)| at <= now) else { return };
+        let (group, new_protocol) = (&self.settings.group, self.settings.new_protocol);
+        let has_no_topic = self.surveys.has_no_topic();
+        self.group.warning = match idleness {
+            Idleness::GivenNothing => {
+                tracing::warn!(
+                    group,
+                    "this worker has no partition: the group has more members than its topics have partitions; add \
+                     partitions, or run fewer workers"
+                );
+                None
+            }
+            // Under this protocol, librdkafka does not report an empty first assignment.
+            Idleness::NeverAnswered if new_protocol && (has_no_topic || outside.is_member()) => {
+                self.counts.rebalances += 1;
+                self.group.standing.note_joined();
+                (!has_no_topic).then_some((now + IDLE_WARNING_AFTER, Idleness::GivenNothing))
+            }
+            Idleness::NeverAnswered => {
+                let cause = match self.group.standing.absence() {
+                    Some(absence) => absence.explain(),
+                    None if has_no_topic => "no topic matches the patterns",
+                    None if new_protocol => {
+                        "group.protocol = \"consumer\" needs Apache Kafka 4.0 or later, so remove it for any other broker"
+                    }
+                    None => "the group may be waiting for a member that died",
+                };
+                tracing::warn!(group, "this worker has not joined its group yet; {cause}");
+                Some((now + JOIN_WARNING_INTERVAL, Idleness::NeverAnswered))
+            }
+        };
+    }
+}

@@ -1,0 +1,151 @@
+//! What the session tells of itself. None of this is on the path of a record.
+
+use std::time::Instant;
+
+use super::{Session, Surroundings};
+use crate::engine::lanes::Queue;
+use crate::engine::partitions::Phase;
+use crate::engine::task::{Origin, Task};
+use crate::engine::{Absence, PartitionId, Rebalance};
+use crate::model::{RecordId, Throttle, TopicPartition};
+use crate::status::{PartitionState, PartitionStatus, Status, Unfinished};
+
+/// Keeps each kind of line that can repeat from flooding the log.
+#[derive(Debug)]
+pub(super) struct Logs {
+    pub(super) retries: Throttle,
+    pub(super) commit_failures: Throttle,
+    pub(super) listings: Throttle,
+    outages: Throttle,
+    fullness: Throttle,
+    /// Whether the last line about the breaker said that it had opened.
+    in_outage: bool,
+}
+
+impl Logs {
+    pub(super) fn new() -> Self {
+        let [retries, commit_failures, listings, outages, fullness] = [5, 1, 1, 4, 2].map(Throttle::new);
+        Self { retries, commit_failures, listings, outages, fullness, in_outage: false }
+    }
+}
+
+impl Session {
+    /// All but the running calls and the partitions' first and end offsets, which the session does not know.
+    pub(crate) fn status(&self, now: Instant, outside: &impl Surroundings) -> Status {
+        let oldest = self.oldest_tasks();
+        let assigned = self.partitions.ids().filter(|&id| self.partitions[id].is_assigned());
+        let mut partitions: Vec<_> =
+            assigned.map(|id| self.partition_status(now, id, oldest.get(&id).copied())).collect();
+        partitions.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+        Status {
+            group: self.settings.group.clone(),
+            paused: self.scheduler.paused,
+            stopping: self.is_stopping(),
+            outage: self.scheduler.breaker.is_announced(),
+            commits_failing: self.commits.is_failing(),
+            store_full: self.store.is_full,
+            concurrency: self.scheduler.concurrency,
+            rate_limit: self.scheduler.rate_limit(),
+            running: 0,
+            buffered_records: self.partitions.ids().map(|id| self.partitions[id].tasks).sum(),
+            buffered_bytes: self.buffered_bytes,
+            counts: self.counts,
+            dead_letters: outside.dead_letters(),
+            partitions,
+        }
+    }
+
+    /// Why the worker is out of its group, if it knows.
+    pub(crate) fn absence(&self) -> Option<Absence> {
+        self.group.standing.absence()
+    }
+
+    pub(super) fn log_outage(&mut self, now: Instant) {
+        let breaker = &self.scheduler.breaker;
+        if breaker.is_announced() == self.logs.in_outage {
+            return;
+        }
+        self.logs.in_outage = breaker.is_announced();
+        if self.logs.in_outage && self.logs.outages.admit_at(now).is_some() {
+            tracing::error!(
+                partitions = breaker.tripped(),
+                "every call fails, so the circuit breaker has opened; only probes run"
+            );
+        } else if breaker.was_closed_by_success() && self.logs.outages.admit_at(now).is_some() {
+            tracing::info!("the circuit breaker has closed");
+        }
+    }
+
+    pub(super) fn note_full_store(&mut self, now: Instant, stopped_at: Option<RecordId>) {
+        self.store.is_full = stopped_at.is_some();
+        match stopped_at {
+            _ if self.logs.fullness.admit_at(now).is_none() => {}
+            Some(record) => tracing::error!(
+                %record,
+                "the dead-letter store is full, so the commit stops at this record; replay or discard entries, or \
+                 raise dead_letters.max_bytes"
+            ),
+            None => tracing::info!("the dead-letter store has room again"),
+        }
+    }
+
+    fn partition_status(&self, now: Instant, id: PartitionId, oldest: Option<&Task>) -> PartitionStatus {
+        let (name, partition) = (self.partitions.name(id), &self.partitions[id]);
+        PartitionStatus {
+            topic: name.topic().into(),
+            partition: name.partition(),
+            state: match partition.phase {
+                Phase::Restoring => PartitionState::Restoring,
+                Phase::Active if self.is_tripped(id) => PartitionState::Tripped,
+                Phase::Active => PartitionState::Active,
+                Phase::Draining { .. } | Phase::Closing { .. } | Phase::Gone => PartitionState::Draining,
+            },
+            committed: partition.accepted.as_ref().map(|commit| commit.offset),
+            start: None,
+            end: None,
+            oldest: oldest.map(|task| Unfinished {
+                offset: task.record.offset(),
+                age: now.saturating_duration_since(task.arrived),
+                attempts: task.calls,
+                error: task.errors.as_ref().map(|errors| errors.last.to_string()),
+            }),
+        }
+    }
+
+    /// For each partition, the record that holds its commit back. It is first in its lane, or on its way to the store.
+    fn oldest_tasks(&self) -> foldhash::HashMap<PartitionId, &Task> {
+        let firsts = self
+            .lanes
+            .open_lanes()
+            .filter_map(|lane| Some((lane, self.lanes.tasks(lane, Queue::Fresh).front()?)));
+        let writing = self.store.writes.iter().map(|(_, write)| (write.lane, &write.task));
+        let mut oldest = foldhash::HashMap::<PartitionId, &Task>::default();
+        for (lane, task) in firsts.chain(writing) {
+            let id = self.lanes.partition(lane);
+            if matches!(task.origin, Origin::Log { assignment, .. } if assignment == self.partitions[id].assignment)
+                && oldest.get(&id).is_none_or(|other| task.record.offset() < other.record.offset())
+            {
+                oldest.insert(id, task);
+            }
+        }
+        oldest
+    }
+}
+
+pub(super) fn log_rebalance(rebalance: &Rebalance) {
+    match rebalance {
+        Rebalance::Assign(names) | Rebalance::Revoke(names) if names.is_empty() => {}
+        Rebalance::Assign(names) => tracing::info!(partitions = list(names), "assigned"),
+        Rebalance::Revoke(names) => tracing::info!(partitions = list(names), "revoked; draining"),
+        Rebalance::Lose(names) => tracing::warn!(
+            partitions = list(names),
+            "the group has dropped this worker, or these partitions no longer exist; rejoining, and some records may repeat"
+        ),
+    }
+}
+
+fn list(names: &[TopicPartition]) -> String {
+    const SHOWN: usize = 32;
+    let shown = names.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(" ");
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}
