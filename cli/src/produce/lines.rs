@@ -2,12 +2,14 @@
 
 use std::io::BufRead;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use encoding_rs::{Encoding, UTF_8};
 
 /// Far above the 1 MiB that a broker admits by default, even in base64.
 const MAX_LINE_BYTES: usize = 64 << 20;
 
 /// Lines may end in LF, CRLF or CR. Blank lines and byte order marks are left out; all other bytes are kept.
+/// Nothing is decoded, since a value need not be text.
 pub struct Lines<R> {
     input: R,
     line: Vec<u8>,
@@ -23,12 +25,14 @@ impl<R: BufRead> Lines<R> {
     /// The next line that is not blank, with its number.
     pub fn next(&mut self) -> Result<Option<(u64, &[u8])>> {
         while self.read_line()? {
-            if self.number == 1 && matches!(self.line[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-                bail!("the input is UTF-16; save it as UTF-8");
-            }
-            // Files that were joined have one at the start of each part.
-            while self.line.starts_with("\u{feff}".as_bytes()) {
-                self.line.drain(..3);
+            let is_utf16 = Encoding::for_bom(&self.line).is_some_and(|(encoding, _)| encoding != UTF_8);
+            // On a later line, those bytes are the start of a binary value.
+            ensure!(self.number > 1 || !is_utf16, "the input is UTF-16; save it as UTF-8");
+            // Files that were joined have a mark at the start of each part.
+            while let Some((encoding, mark_length)) = Encoding::for_bom(&self.line)
+                && encoding == UTF_8
+            {
+                self.line.drain(..mark_length);
             }
             if !self.line.trim_ascii().is_empty() {
                 return Ok(Some((self.number, &self.line)));
@@ -46,7 +50,8 @@ impl<R: BufRead> Lines<R> {
             if buffer.is_empty() {
                 return Ok(!self.line.is_empty());
             }
-            if std::mem::take(&mut self.after_cr) && buffer[0] == b'\n' {
+            if self.after_cr && buffer[0] == b'\n' {
+                self.after_cr = false;
                 self.input.consume(1);
                 continue;
             }
@@ -77,6 +82,14 @@ mod tests {
                 assert_eq!(lines.next().unwrap(), Some((number, line.as_bytes())));
             }
             assert_eq!(lines.next().unwrap(), None);
+        }
+    }
+
+    #[test]
+    fn marks_of_joined_files_go_and_binary_values_stay() {
+        let mut lines = Lines::new(&b"\xef\xbb\xbfa\n\xef\xbb\xbf\xef\xbb\xbfb\n\xff\xfec"[..]);
+        for (number, line) in [(1, &b"a"[..]), (2, b"b"), (3, b"\xff\xfec")] {
+            assert_eq!(lines.next().unwrap(), Some((number, line)));
         }
     }
 

@@ -92,25 +92,48 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
 }
 
 fn bearer(token_file: Option<&Path>) -> Result<HeaderValue> {
-    let mut text = Vec::new();
+    let mut bytes = Vec::new();
     let token = std::env::var_os("PAWL_HTTP__TOKEN");
     let named_file = std::env::var_os("PAWL_HTTP__TOKEN_FILE").filter(|_| token.is_none());
     match (token_file.or(named_file.as_deref().map(Path::new)), token) {
         (Some(path), _) => {
             File::open(path)
-                .and_then(|file| file.take(MAX_TOKEN_BYTES).read_to_end(&mut text))
+                .and_then(|file| file.take(MAX_TOKEN_BYTES).read_to_end(&mut bytes))
                 .map_err(|error| usage(format!("cannot read the token from {}: {error}", path.display())))?;
         }
-        (None, Some(token)) => text = token.into_encoded_bytes(),
+        (None, Some(token)) => bytes = token.into_encoded_bytes(),
         (None, None) => {
             return Err(usage("--worker needs the workers' http.token; give it with --token-file FILE"));
         }
     }
-    let token = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).trim_ascii();
-    if token.is_empty() || !token.iter().all(u8::is_ascii_graphic) {
+    // Malformed bytes become U+FFFD, which is not ASCII, and so they are refused below.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let token = text.trim_ascii();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(usage("the token must be one word of ASCII; save it alone, as UTF-8"));
     }
-    let mut header = HeaderValue::from_bytes(&[b"Bearer ", token].concat())?;
+    let mut header = HeaderValue::from_str(&format!("Bearer {token}"))?;
     header.set_sensitive(true);
     Ok(header)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bearer_in(bytes: &[u8]) -> Result<HeaderValue> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, bytes)?;
+        bearer(Some(file.path()))
+    }
+
+    #[test]
+    fn a_token_file_is_read_as_the_worker_reads_it() {
+        for bytes in [&b"ab\n"[..], b"\xef\xbb\xbfab\r\n", b"\xff\xfea\0b\0\n\0", b"\xfe\xff\0a\0b"] {
+            assert_eq!(bearer_in(bytes).unwrap(), "Bearer ab");
+        }
+        for bytes in [&b"a\xe9"[..], b"\xff\xfea\0b", b"a\0b\0"] {
+            assert!(bearer_in(bytes).unwrap_err().to_string().contains("one word of ASCII"));
+        }
+    }
 }

@@ -4,10 +4,11 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use pawl::ops::MAX_REQUEST_BYTES;
+use pawl_tests::wait_for;
 use serde_json::{Value, json};
 
 use crate::service::{Service, TOKEN, produce};
-use crate::support::{Kafka, Outcome, command, wait_for};
+use crate::support::{Kafka, Outcome, command};
 
 /// The status and the body of the answer, or `None` if the connection is closed without one.
 fn try_send(url: &str, request: &str, headers: &[&str], body: &str) -> Option<(u16, String)> {

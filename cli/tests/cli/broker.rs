@@ -51,7 +51,7 @@ fn fifty_sigkills_under_load_lose_no_acknowledged_record_or_commit() {
                 sent += 1;
             }
         };
-        wait_until(|| {
+        repeat_until(|| {
             top_up();
             producer.poll(Duration::from_millis(1));
             acknowledged(&producer) >= goal
@@ -199,7 +199,7 @@ fn positions(partitions: i32, offset: Offset) -> TopicPartitionList {
 fn read(consumer: &BaseConsumer, partitions: i32, count: usize) -> Records {
     consumer.assign(&positions(partitions, Offset::Beginning)).unwrap();
     let mut records = Records::new();
-    wait_until(|| {
+    repeat_until(|| {
         if let Some(Ok(record)) = consumer.poll(Duration::from_millis(100)) {
             let number = record.payload_view::<str>().unwrap().unwrap().parse().unwrap();
             records.insert((record.partition(), record.offset()), number);
@@ -209,8 +209,9 @@ fn read(consumer: &BaseConsumer, partitions: i32, count: usize) -> Records {
     records
 }
 
+/// For steps that do the work themselves, so there is no pause between them.
 #[track_caller]
-fn wait_until(mut step: impl FnMut() -> bool) {
+fn repeat_until(mut step: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
     while !step() {
         assert!(Instant::now() < deadline, "gave up waiting");

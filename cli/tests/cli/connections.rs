@@ -4,8 +4,9 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
+use pawl_tests::wait_for;
+
 use crate::forwarder::{Endpoint, Site};
-use crate::support::wait_for;
 
 /// A connection whose first request has been read.
 fn accept_request(listener: &TcpListener) -> TcpStream {

@@ -5,11 +5,12 @@ use std::process::Stdio;
 use std::time::Instant;
 
 use axum::http::StatusCode;
+use pawl_tests::wait_for;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::forwarder::{Endpoint, Site};
-use crate::support::{Outcome, command, pawl, wait_for};
+use crate::support::{Outcome, command, pawl};
 
 #[test]
 fn an_outage_neither_floods_the_log_nor_puts_a_payload_in_it() {

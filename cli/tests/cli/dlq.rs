@@ -9,10 +9,11 @@ use std::process::Stdio;
 use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
+use pawl_tests::wait_for;
 use serde_json::{Value, json};
 
 use crate::service::{Service, column, produce, strict};
-use crate::support::{Kafka, pawl, wait_for};
+use crate::support::{Kafka, pawl};
 
 /// A worker that has parked these many of these lines.
 fn parked(lines: impl AsRef<[u8]>, entries: u64) -> (Kafka, Service) {

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use pawl::config::ConfigBuilder;
 use pawl::status::PartitionState;
+use pawl_tests::wait_for;
 use serde_json::json;
 
 use crate::service::{Service, column, produce};
-use crate::support::{Kafka, Outcome, command, wait_for, words};
+use crate::support::{Kafka, Outcome, command, words};
 
 struct Fleet {
     services: Vec<Service>,

@@ -10,12 +10,13 @@ use axum::body::{Bytes, to_bytes};
 use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
+use pawl_tests::wait_for;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::support::{Kafka, command, pawl, wait_for};
+use crate::support::{Kafka, command, pawl};
 
 pub const GROUP: &str = "billing";
 

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
+use pawl_tests::wait_for;
 use rdkafka::consumer::Consumer;
 use serde_json::json;
 
-use crate::support::{Kafka, wait_for};
+use crate::support::Kafka;
 
 /// Partition 0 has a record for each of the first ten days of March 2026, and `billing` has finished four.
 fn with_a_stopped_group() -> Kafka {

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use axum::http::StatusCode;
+use pawl_tests::wait_for;
 use serde_json::{Value, json};
 
 use crate::forwarder::{Endpoint, Site};
-use crate::support::wait_for;
 
 fn notify(address: SocketAddr) -> String {
     format!("notify.url = 'http://{address}/hunter2?token=hunter2'")

@@ -1,10 +1,11 @@
 use std::process::Stdio;
 
 use pawl_broker::{Api, ErrorCode, Fault};
+use pawl_tests::wait_for;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{Kafka, pawl, wait_for, words};
+use crate::support::{Kafka, pawl, words};
 
 fn plan(options: &str) -> Value {
     pawl(&words(&format!("plan --json {options}"))).json().remove(0)

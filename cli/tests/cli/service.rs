@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use pawl::config::ConfigBuilder;
 use pawl::{Config, Failure, Handle, Handler, Record, Status, Worker};
+use pawl_tests::wait_for;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
-use crate::support::{Kafka, Outcome, command, wait_for, words};
+use crate::support::{Kafka, Outcome, command, words};
 
 pub const TOKEN: &str = "open-sesame";
 

@@ -5,10 +5,11 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use pawl::Status;
+use pawl_tests::wait_for;
 use serde_json::json;
 
 use crate::service::{Service, column, produce, strict};
-use crate::support::{Kafka, pawl, wait_for};
+use crate::support::{Kafka, pawl};
 
 const HOUR: Duration = Duration::from_hours(1);
 

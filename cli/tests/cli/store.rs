@@ -5,10 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use pawl_tests::wait_for;
 use serde_json::Value;
 
 use crate::forwarder::{Endpoint, Site, Worker};
-use crate::support::{Outcome, pawl, wait_for};
+use crate::support::{Outcome, pawl};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
 

@@ -2,9 +2,10 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pawl_broker::{Broker, Config};
+use pawl_tests::wait_for;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::OwnedMessage;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -120,18 +121,5 @@ impl Kafka {
         let next =
             |_| wait_for("a record", || Some(consumer.poll(Duration::from_millis(50))?.unwrap().detach()));
         (0..self.broker.end_offset("orders", partition).unwrap()).map(next).collect()
-    }
-}
-
-/// Asks until there is an answer.
-#[track_caller]
-pub fn wait_for<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_mins(1);
-    loop {
-        if let Some(answer) = answer() {
-            return answer;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
     }
 }

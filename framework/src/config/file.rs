@@ -45,19 +45,13 @@ pub(super) fn read_text(path: &Path) -> Result<String, Error> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(cannot("it is larger than 1 MiB; is it the right file?"));
     }
-    let text = decode(bytes).ok_or_else(|| cannot("it is not UTF-8 text; save it as UTF-8"))?;
+    // A byte order mark overrides the encoding, so this also reads the UTF-16 that Windows PowerShell writes.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed || text.contains('\0') {
+        return Err(cannot("it is not UTF-8 text; save it as UTF-8"));
+    }
+    // A file that was converted twice has a second mark.
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// Windows PowerShell writes UTF-16 unless told otherwise.
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')),
-    };
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }
 
 fn syntax_hint(line: &str) -> &'static str {

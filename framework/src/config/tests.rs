@@ -124,6 +124,7 @@ fn a_file_means_the_same_however_it_was_saved() {
     let shouting = EVERYTHING.replace("[kafka]", "[Kafka]").replace("drain_timeout", "Drain-Timeout");
     let variants = [
         format!("\u{feff}{EVERYTHING}").into(),
+        format!("\u{feff}\u{feff}{EVERYTHING}").into(),
         EVERYTHING.replace('\n', "\r\n").into(),
         EVERYTHING.replace('\n', "\r").into(),
         shouting.replace("strict-key", "STRICT_KEY").replace("250ms", "250 MS").replace("MiB", " mib").into(),
@@ -139,6 +140,10 @@ fn a_file_means_the_same_however_it_was_saved() {
 fn a_file_that_cannot_be_read_says_why() {
     assert_refused(Config::from_file("no/such.toml"), "cannot read no/such.toml");
     assert_refused(sources(b"group = \"caf\xe9\""), "save it as UTF-8");
+    let (half_a_unit, half_a_pair, unmarked_utf16) = (b"\xff\xfe#\0a", b"\xff\xfe#\0\0\xd8", b"#\0a\0");
+    for bytes in [&half_a_unit[..], half_a_pair, unmarked_utf16] {
+        assert_refused(sources(bytes), "save it as UTF-8");
+    }
     assert_refused(sources("#".repeat(2 << 20)), "larger than 1 MiB");
     assert_refused(sources(format!("a = {}", "[".repeat(100_000))), "not TOML");
     assert_refused(sources(format!("{} = 1", ["a"; 100_000].join("."))), "not TOML");

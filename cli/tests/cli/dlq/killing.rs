@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use pawl_tests::wait_for;
 
 use super::numbered;
 use crate::forwarder::Site;
-use crate::support::{command, wait_for};
+use crate::support::command;
 
 const RECORDS: usize = 300;
 
