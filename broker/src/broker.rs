@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::log::Log;
 use crate::node::Node;
 use crate::server::{self, Server};
-use crate::store::Settings;
+use crate::settings::Settings;
 use crate::{Commit, Config, Fault, FaultGuard, Member};
 
 /// A running broker. Dropping it closes its connections, syncs its files and ends its threads.

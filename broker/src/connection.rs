@@ -10,9 +10,9 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::timeout;
 
 use crate::api::{self, Delivery, Endpoints, Frame, malformed};
+use crate::disk::Ticket;
 use crate::limits;
 use crate::node::Node;
-use crate::store::Ticket;
 
 /// A request up to this size is read without drawing on the budget for large ones.
 const SMALL_REQUEST_BYTES: usize = 64 << 10;

@@ -11,9 +11,10 @@ use bytes::Bytes;
 
 use crate::Config;
 use crate::api::{self, Endpoints};
+use crate::disk::Disk;
 use crate::log::{Batch, Header, Limit, Log, Place};
 use crate::node::Node;
-use crate::store::{Disk, Settings};
+use crate::settings::Settings;
 
 /// Serves requests, each behind a two-byte length, on a broker that has the topic `t`.
 /// Returns the replies that were ready at once.

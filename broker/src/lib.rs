@@ -17,8 +17,10 @@
 
 mod api;
 mod broker;
+mod clock;
 mod config;
 mod connection;
+mod disk;
 mod error;
 mod faults;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -26,10 +28,12 @@ mod faults;
 pub mod fuzzing;
 mod groups;
 mod limits;
+mod line;
 mod log;
 mod node;
 mod policy;
 mod server;
+mod settings;
 mod store;
 #[cfg(test)]
 mod tests;

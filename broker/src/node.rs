@@ -1,16 +1,17 @@
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
+use crate::disk::Disk;
 use crate::error::Result;
 use crate::faults::Faults;
 use crate::groups::Groups;
 use crate::policy::CommitQuota;
-use crate::store::{self, Disk, Store};
+use crate::store::{self, Store};
 
 /// The id of the only broker in the cluster.
 pub(crate) const NODE_ID: i32 = 1;
@@ -99,9 +100,4 @@ impl Node {
         let _cleaning = self.cleaning.lock();
         store::clean(&self.store, topic, store::Urgency::Now, &CancellationToken::new())
     }
-}
-
-/// Milliseconds since the Unix epoch, as records count time.
-pub(crate) fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
 }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::describe_configs;
 use super::prelude::*;
 use crate::node::NODE_ID;
-use crate::store::Settings;
+use crate::settings::Settings;
 
 /// Leaves the number of partitions or replicas to the broker.
 const DEFAULT: i32 = -1;

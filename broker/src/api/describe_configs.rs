@@ -6,8 +6,8 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use super::prelude::*;
 use crate::Config;
 use crate::node::NODE_ID;
-use crate::store::settings::{KNOWN, Kind};
-use crate::store::{self, Settings};
+use crate::settings::{KNOWN, Kind, Settings};
+use crate::store;
 
 pub(super) const TOPIC: i8 = 2;
 const BROKER: i8 = 4;

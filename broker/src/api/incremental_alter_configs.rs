@@ -4,7 +4,7 @@ use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterC
 
 use super::describe_configs::TOPIC;
 use super::prelude::*;
-use crate::store::Settings;
+use crate::settings::Settings;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;

@@ -6,7 +6,8 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
 use super::prelude::*;
 use crate::node::NODE_ID;
-use crate::store::{self, Settings, Store, Topic};
+use crate::settings::Settings;
+use crate::store::{self, Store, Topic};
 
 impl Serve for MetadataRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=12;

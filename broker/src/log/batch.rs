@@ -8,7 +8,7 @@ use super::codec::Codec;
 use super::records::Record;
 use crate::ErrorCode::{CorruptMessage, InvalidRecord, MessageTooLarge, UnsupportedCompressionType};
 use crate::error::{Error, Result};
-use crate::store::Settings;
+use crate::settings::Settings;
 
 const MAGIC: u8 = 2;
 /// The base offset and the length, which the length does not count.

@@ -15,7 +15,7 @@ use super::producers::Producers;
 use super::records::Record;
 use super::segment::Segment;
 use crate::error::Result;
-use crate::store::Settings;
+use crate::settings::Settings;
 
 pub(super) const SCRATCH_FILE: &str = "compacting.tmp";
 /// When the noted keys fill this, the pass stops there and another follows.

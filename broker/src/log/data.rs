@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::disk::Disk;
 use crate::error::Result;
-use crate::store::Disk;
 
 /// A file or directory of the data directory.
 #[derive(Clone)]

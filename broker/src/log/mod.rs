@@ -24,7 +24,7 @@ pub(crate) use self::segment::Limit;
 use self::segment::Segment;
 use crate::ErrorCode;
 use crate::error::{At, Error, Result};
-use crate::store::Settings;
+use crate::settings::Settings;
 
 /// A clean stop saves the index of an open segment from this size on; a smaller one is quick to rebuild.
 const WORTH_AN_INDEX_BYTES: u64 = 256 << 10;

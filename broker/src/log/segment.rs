@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::batch::{Batch, Header};
 use super::data::{Data, Place};
 use super::producers::Producers;
+use crate::clock::now_ms;
 use crate::error::{At, Error, Result};
-use crate::node::now_ms;
-use crate::store::line;
+use crate::line;
 
 /// A look-up reads the headers in at most this many bytes.
 const INDEX_INTERVAL: u64 = 8 << 10;

@@ -5,9 +5,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Store, Topic};
 use crate::ErrorCode;
+use crate::clock::now_ms;
 use crate::error::{Error, Result};
 use crate::log;
-use crate::node::now_ms;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Urgency {

@@ -5,9 +5,11 @@ use std::io::{self, BufWriter, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Settings, TopicId, line};
+use super::{Commit, TopicId};
 use crate::error::{At, Error, Result};
+use crate::line;
 use crate::log::{Marks, Place};
+use crate::settings::Settings;
 
 /// The journal is rewritten when it has grown by this much and has also doubled.
 const REWRITE_AFTER_BYTES: u64 = 4 << 20;

@@ -3,13 +3,9 @@
 //! Records go to the logs. Every other change is written to the journal and then applied, by the same
 //! code that replays the journal at start.
 
-mod buffers;
 mod cleaner;
 mod commits;
-mod disk;
 mod journal;
-pub(crate) mod line;
-pub(crate) mod settings;
 mod topics;
 
 use std::collections::{BTreeMap, HashMap};
@@ -21,10 +17,9 @@ use uuid::Uuid;
 pub(crate) use self::cleaner::{Urgency, clean};
 pub use self::commits::Commit;
 use self::commits::{Commits, Observer};
-pub(crate) use self::disk::{Disk, Ticket};
 use self::journal::{Change, Journal};
-pub(crate) use self::settings::Settings;
 pub(crate) use self::topics::{Topic, TopicId, check_name};
+use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::log::{Log, Marks, Place};
 

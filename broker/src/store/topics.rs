@@ -6,15 +6,16 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Change, Settings, Store};
+use super::{Change, Store};
 use crate::ErrorCode::{
     InvalidPartitions, InvalidTopicException, PolicyViolation, TopicAlreadyExists, UnknownTopicId,
     UnknownTopicOrPartition,
 };
+use crate::clock::now_ms;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::log::{Batch, Log, Marks};
-use crate::node::now_ms;
+use crate::settings::Settings;
 
 pub(crate) struct Topic {
     pub(crate) id: TopicId,

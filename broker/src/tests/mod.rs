@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 
+use crate::clock::now_ms;
 use crate::error::Result;
 use crate::log::{Batch, Header, Limit};
-use crate::node::now_ms;
 use crate::{Broker, Commit, Config, Error, ErrorCode};
 
 const TOPIC: &str = "t";

@@ -1,5 +1,7 @@
 //! The data directory: its lock, a small cache of open files, and syncs that writers share.
 
+mod buffers;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -11,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::buffers::Buffers;
+use self::buffers::Buffers;
 use crate::error::{At, Error, Result};
 
 const FORMAT_FILE: &str = "format";
