@@ -10,6 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::defaults;
+use super::role::Role;
 use super::trouble::{Cause, Trouble};
 use crate::model::one_line;
 use crate::properties;
@@ -17,17 +18,6 @@ use crate::{Connection, Error, ErrorKind};
 
 /// Warnings of one kind are logged at most this often.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    Consumer,
-    Producer,
-    Admin,
-    /// Reads the topic copy.
-    Scanner,
-    /// Writes the topic copy.
-    CopyWriter,
-}
 
 /// The settings of one client: `defaults`, with the user's `[kafka]` section on top.
 ///
@@ -60,18 +50,6 @@ pub(super) fn settings(connection: &Connection, role: Role, defaults: &[(&str, &
     let debugging = config.get("debug").is_some();
     config.set_log_level(if debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
     config
-}
-
-impl Role {
-    /// librdkafka warns of every property that is meant for another kind of client. The clients that Pawl opens
-    /// for its own ends take only what says how to reach the brokers.
-    pub(super) fn takes(self, property: &str) -> bool {
-        match self {
-            Self::Consumer => !properties::is_for_producers(property),
-            Self::Producer => !properties::is_for_consumers(property),
-            Self::Admin | Self::Scanner | Self::CopyWriter => properties::is_for_connections(property),
-        }
-    }
 }
 
 /// An OpenSSL that was built with the crate looks for CA certificates in its build directory.

@@ -2,7 +2,7 @@
 
 use rdkafka::ClientConfig;
 
-use super::client::Role;
+use super::role::Role;
 use crate::config::KafkaSettings;
 
 /// librdkafka's own defaults, for the properties that are weighed against each other here.

@@ -1,4 +1,5 @@
 //! Ids that librdkafka remembers. It hands out copies, which rdkafka's own wrapper never frees.
+#![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char};
 

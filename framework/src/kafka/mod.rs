@@ -1,5 +1,4 @@
-//! The only code that imports rdkafka, and the only unsafe code.
-#![allow(unsafe_code)]
+//! The only code that imports rdkafka, and the only unsafe code. Each file that needs the latter says so.
 
 pub mod admin;
 mod client;
@@ -8,11 +7,13 @@ mod defaults;
 mod ids;
 mod polled;
 mod producer;
+mod role;
 mod scanner;
 mod trouble;
 
 pub use self::consumer::CONSUMER_DEFAULTS;
 pub(crate) use self::consumer::{Absence, Commits, Consumer, Fetched, MAX_BATCH, Reader, Rebalance};
+pub use self::polled::Sent;
 pub(crate) use self::producer::Refused;
-pub use self::producer::{Delivery, Message, Producer, SendError, Sent};
+pub use self::producer::{Delivery, Message, Producer, SendError};
 pub(crate) use self::scanner::{Scanned, Scanner};

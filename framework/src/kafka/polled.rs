@@ -13,7 +13,6 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::oneshot;
 
 use super::client::Context;
-use super::producer::Sent;
 use crate::{Error, ErrorKind};
 
 /// How long a broker is given to say why a send timed out. No send is reported meanwhile.
@@ -63,6 +62,16 @@ impl Deref for PolledClient {
 
 /// Takes the outcome of one send. Nobody listens if the send was cancelled.
 pub(super) type Report = oneshot::Sender<Result<Sent, Undelivered>>;
+
+/// Where Kafka put a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sent {
+    /// The partition.
+    pub partition: i32,
+    /// The offset in it. Negative if a retry found the message written already, and the broker did not say where.
+    pub offset: i64,
+}
 
 pub(super) struct Undelivered {
     pub(super) code: Code,

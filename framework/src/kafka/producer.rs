@@ -13,8 +13,9 @@ use rdkafka::producer::{BaseRecord, Producer as _};
 use tokio::sync::{Mutex, oneshot};
 
 pub(crate) use self::refused::Refused;
-use super::client::{self, Context, Role};
-use super::polled::{PolledClient, Report, Undelivered};
+use super::client::{self, Context};
+use super::polled::{PolledClient, Report, Sent, Undelivered};
+use super::role::Role;
 use crate::model::check_topic_name;
 use crate::{Connection, Error, ErrorKind, Permanent};
 
@@ -247,16 +248,6 @@ impl fmt::Debug for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Delivery").field("topic", &self.topic).finish_non_exhaustive()
     }
-}
-
-/// Where Kafka put a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Sent {
-    /// The partition.
-    pub partition: i32,
-    /// The offset in it. Negative if a retry found the message written already, and the broker did not say where.
-    pub offset: i64,
 }
 
 /// Why a message was not acknowledged.

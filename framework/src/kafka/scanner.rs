@@ -11,8 +11,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::client::{self, Context, Role};
+use super::client::{self, Context};
 use super::consumer::{cached_watermarks, is_unreadable};
+use super::role::Role;
 use crate::{Connection, Error, TopicPartition};
 
 /// A seek waits for librdkafka's main thread, and not for a broker.
@@ -121,6 +122,7 @@ impl Scanner {
     }
 
     /// A scan churns through large buffers on several threads, and glibc would keep each thread's peak for ever.
+    #[allow(unsafe_code)]
     pub(crate) fn release_memory(&self) {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         {

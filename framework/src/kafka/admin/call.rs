@@ -1,6 +1,7 @@
 //! One admin request to librdkafka, awaited without a thread, and the helpers that read its answer.
 //!
 //! rdkafka's own admin client lacks topic ids, offset look-ups and nearly everything about groups.
+#![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;

@@ -1,8 +1,6 @@
-use std::fmt;
-use std::ops::Range;
-
+use super::call::Place;
 use super::topics::ByPartition;
-use super::{Admin, requests};
+use super::{Admin, Group, GroupPartition, GroupSummary, requests};
 use crate::Error;
 
 impl Admin {
@@ -16,12 +14,11 @@ impl Admin {
     /// A group's members, and its progress on every topic that it has committed on or been assigned.
     pub async fn describe_group(&self, name: &str) -> Result<Group, Error> {
         check_group_name(name)?;
-        let doing = format!("read the group {name}");
-        let mut group = self.ask(&doing, |client| requests::describe_group(client, name)).await?;
-        let commits = self.ask(&doing, |client| requests::commits(client, name)).await?;
+        let mut group = self.group_members(name).await?;
+        let commits = self.group_commits(name).await?;
 
         let mut partitions = Partitions::default();
-        for commit in commits.into_iter().filter(|commit| commit.offset >= 0) {
+        for commit in commits {
             let partition = partitions.get(&commit.topic, commit.partition);
             partition.committed = Some(commit.offset);
             partition.metadata = commit.metadata;
@@ -48,6 +45,13 @@ impl Admin {
         check_group_name(name)?;
         self.change(&format!("delete the group {name}"), |client| requests::delete_group(client, name)).await
     }
+
+    /// Only the partitions that have a commit.
+    pub(super) async fn group_commits(&self, name: &str) -> Result<Vec<Place>, Error> {
+        let places =
+            self.ask(&format!("read the group {name}"), |client| requests::commits(client, name)).await?;
+        Ok(places.into_iter().filter(|place| place.offset >= 0).collect())
+    }
 }
 
 /// The protocol gives a name's length in 15 bits.
@@ -71,102 +75,5 @@ impl Partitions {
             offsets: None,
             member: None,
         })
-    }
-}
-
-/// One line of [`Admin::list_groups`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GroupSummary {
-    /// Its name.
-    pub name: String,
-    /// What it is doing.
-    pub state: GroupState,
-}
-
-/// A consumer group and its progress.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Group {
-    /// Its name.
-    pub name: String,
-    /// What it is doing.
-    pub state: GroupState,
-    /// Its members, by id.
-    pub members: Vec<Member>,
-    /// The partitions of its topics, in order.
-    pub partitions: Vec<GroupPartition>,
-}
-
-impl Group {
-    /// The sum of [`GroupPartition::lag`], over the partitions for which it is known.
-    pub fn lag(&self) -> u64 {
-        self.partitions.iter().filter_map(GroupPartition::lag).sum()
-    }
-}
-
-/// What a group is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum GroupState {
-    /// It has no members.
-    Empty,
-    /// Its members are dividing the partitions.
-    Rebalancing,
-    /// Each member has its share.
-    Stable,
-    /// The broker did not say, or named a state that librdkafka does not know.
-    Unknown,
-}
-
-impl fmt::Display for GroupState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Empty => "empty",
-            Self::Rebalancing => "rebalancing",
-            Self::Stable => "stable",
-            Self::Unknown => "unknown",
-        })
-    }
-}
-
-/// One consumer in a group.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Member {
-    /// The id that it has while it stays in the group.
-    pub id: String,
-    /// Its `group.instance.id`, if it is a static member.
-    pub instance_id: Option<String>,
-    /// Its `client.id`.
-    pub client_id: String,
-    /// The address that it connects from.
-    pub host: String,
-    /// The topic and number of each partition that it owns, in order.
-    pub assignment: Vec<(String, i32)>,
-}
-
-/// A group's progress on one partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GroupPartition {
-    /// The topic.
-    pub topic: String,
-    /// The partition's number.
-    pub partition: i32,
-    /// The first offset that the group has not finished, if it has committed.
-    pub committed: Option<i64>,
-    /// What came with the commit. A Pawl worker keeps its completion map here.
-    pub metadata: Vec<u8>,
-    /// From the partition's first offset to its end, unless it is offline or gone.
-    pub offsets: Option<Range<i64>>,
-    /// The id of the member that owns it.
-    pub member: Option<String>,
-}
-
-impl GroupPartition {
-    /// The offsets from the commit to the end, as Kafka's own tools count them. Unknown without a commit.
-    pub fn lag(&self) -> Option<u64> {
-        Some(self.offsets.as_ref()?.end.saturating_sub(self.committed?).max(0).cast_unsigned())
     }
 }

@@ -9,6 +9,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod types;
 
 use std::convert::Infallible;
 use std::fmt;
@@ -20,11 +21,14 @@ use rdkafka::producer::Producer as _;
 use tokio::time::{Instant, sleep};
 
 use self::call::{Call, Fault};
-pub use self::groups::{Group, GroupPartition, GroupState, GroupSummary, Member};
 pub use self::reset::{Move, Position, Reset, ResetPlan};
-pub use self::topics::{NewTopic, Partition, Topic, TopicConfig, TopicDetails, TopicId};
-use super::client::{self, Context, Role};
+pub use self::types::{
+    Group, GroupPartition, GroupState, GroupSummary, Member, NewTopic, Partition, Topic, TopicConfig,
+    TopicDetails, TopicId,
+};
+use super::client::{self, Context};
 use super::polled::PolledClient;
+use super::role::Role;
 use crate::{Connection, Error, ErrorKind};
 
 /// How long a broker that refuses connections is given to start.
@@ -196,15 +200,6 @@ fn is_passing(code: Code) -> bool {
             | Code::NotLeaderForPartition
             | Code::OffsetNotAvailable
     )
-}
-
-/// For the little that librdkafka offers only in a blocking form.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?
 }
 
 fn is_not_found<T>(result: &Result<T, Error>) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! All of this is sound for the same two reasons. librdkafka copies a request's arguments before it returns, and
 //! whatever an answer's getters return lives as long as its event, which outlives the reader.
+#![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -13,8 +14,9 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
 
 use super::call::{Call, Fault, Owned, Place, c_string, check, check_error, items, only, text};
-use super::groups::{Group, GroupState, GroupSummary, Member};
-use super::topics::{NewTopic, Partition, Topic, TopicConfig, TopicId};
+use super::types::{
+    Group, GroupState, GroupSummary, Member, NewTopic, Partition, Topic, TopicConfig, TopicId,
+};
 use crate::kafka::polled::PolledClient;
 
 type Started<'a, T> = Result<Call<'a, T>, Fault>;

@@ -5,9 +5,11 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::{Admin, blocking, call};
+use super::{Admin, call};
 use crate::Error;
-use crate::kafka::client::{self, Context, Role};
+use crate::kafka::client::{self, Context};
+use crate::kafka::role::Role;
+use crate::runtime::blocking;
 
 const READER: &[(&str, &str)] = &[
     // librdkafka wants one even though nothing joins it or commits to it.
@@ -25,7 +27,7 @@ impl Admin {
         self.topic(topic).await?.check_has(partition)?;
         let connection = self.client.context().connection().clone();
         let topic = topic.to_owned();
-        blocking(move || {
+        blocking("pawl-read-rate", move || {
             let doing = format!("read the topic {topic}");
             let reader: BaseConsumer<Context> = client::settings(&connection, Role::Consumer, READER)
                 .create_with_context(Context::quiet(&connection))

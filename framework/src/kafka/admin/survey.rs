@@ -40,17 +40,13 @@ impl Admin {
         .await
     }
 
-    /// Each of these distinct topics, or `None` if the broker says that this user has no such topic. One with any
+    /// Each of these topics, or `None` if the broker says that this user has no such topic. One with any
     /// other error is left out, since that says nothing about whether it exists.
     pub(crate) async fn topics_or_missing(
         &self,
         names: &[String],
     ) -> Result<BTreeMap<String, Option<Topic>>, Error> {
-        if names.is_empty() {
-            return Ok(BTreeMap::new());
-        }
-        let names: Vec<_> = names.iter().map(String::as_str).collect();
-        let answers = self.ask("look up topics", |client| requests::describe_topics(client, &names)).await?;
+        let answers = self.look_up(names).await?;
         let known =
             answers.into_iter().filter_map(|(name, answer)| match answer.map_err(|fault| fault.code) {
                 Ok(topic) => Some((name, Some(topic))),
@@ -62,15 +58,10 @@ impl Admin {
 
     /// Whether Kafka has neither members nor commits for the group.
     pub(crate) async fn is_blank_group(&self, name: &str) -> Result<bool, Error> {
-        let group = self.group_members(name).await;
-        if is_not_found(&group) {
-            return Ok(true);
-        } else if !group?.members.is_empty() {
-            return Ok(false);
+        match self.group_members(name).await {
+            missing if is_not_found(&missing) => Ok(true),
+            group => Ok(group?.members.is_empty() && self.group_commits(name).await?.is_empty()),
         }
-        let commits =
-            self.ask(&format!("read the group {name}"), |client| requests::commits(client, name)).await?;
-        Ok(commits.iter().all(|commit| commit.offset < 0))
     }
 
     /// Offsets and dead letters mean nothing on another cluster. An empty id is one that is not known.

@@ -1,17 +1,14 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::time::{Instant, sleep};
 
 use super::call::{Fault, Place};
-use super::{Admin, RETRY_PAUSE, is_not_found, requests};
-use crate::model::LogId;
+use super::{Admin, NewTopic, RETRY_PAUSE, Topic, TopicConfig, TopicDetails, is_not_found, requests};
+use crate::Error;
 use crate::model::check_topic_name;
-use crate::{Error, ErrorKind};
 
 /// librdkafka's limits.
 const MAX_PARTITIONS: u32 = 100_000;
@@ -28,7 +25,7 @@ const END: i64 = -1;
 pub(super) type ByPartition<T> = BTreeMap<(String, i32), T>;
 
 impl Admin {
-    /// Creates a topic, and waits until it can be used. If it exists, the error is [`ErrorKind::AlreadyExists`].
+    /// Creates a topic, and waits until it can be used. If it exists, the error is [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub async fn create_topic(&self, topic: &NewTopic) -> Result<(), Error> {
         check_topic_name(&topic.name)?;
         check_partition_count(topic.partitions)?;
@@ -119,8 +116,7 @@ impl Admin {
 
     /// Leaves out the topics that do not exist, or that this user may not see.
     pub(crate) async fn existing_topics(&self, names: &[String]) -> Result<Vec<Topic>, Error> {
-        let names: Vec<_> = names.iter().map(String::as_str).collect();
-        Ok(self.look_up(&names).await?.into_values().filter_map(Result::ok).collect())
+        Ok(self.look_up(names).await?.into_values().filter_map(Result::ok).collect())
     }
 
     /// The end offset of every partition of these topics that has a leader.
@@ -153,8 +149,8 @@ impl Admin {
         Ok(found.into_iter().map(|place| ((place.topic, place.partition), place.offset)).collect())
     }
 
-    async fn look_up(&self, names: &[&str]) -> Result<requests::Topics, Error> {
-        let distinct = Vec::from_iter(BTreeSet::from_iter(names.iter().copied()));
+    pub(super) async fn look_up(&self, names: &[impl AsRef<str>]) -> Result<requests::Topics, Error> {
+        let distinct = Vec::from_iter(BTreeSet::from_iter(names.iter().map(AsRef::as_ref)));
         if distinct.is_empty() {
             return Ok(requests::Topics::new());
         }
@@ -182,128 +178,5 @@ fn check_partition_count(count: u32) -> Result<(), Error> {
     match count {
         1..=MAX_PARTITIONS => Ok(()),
         _ => Err(Error::config(format!("a topic has from 1 to {MAX_PARTITIONS} partitions, not {count}"))),
-    }
-}
-
-/// A topic to be created.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct NewTopic {
-    pub(super) name: String,
-    pub(super) partitions: u32,
-    pub(super) replication: Option<u16>,
-    pub(super) configs: BTreeMap<String, String>,
-}
-
-impl NewTopic {
-    /// A topic with the cluster's default replication and settings.
-    pub fn new(name: impl Into<String>, partitions: u32) -> Self {
-        Self { name: name.into(), partitions, replication: None, configs: BTreeMap::new() }
-    }
-
-    /// Sets how many brokers keep a copy of each partition.
-    pub fn replication(self, copies: u16) -> Self {
-        Self { replication: Some(copies), ..self }
-    }
-
-    /// Sets one of Kafka's topic settings, such as `cleanup.policy`.
-    pub fn config(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.configs.insert(name.into(), value.into());
-        self
-    }
-}
-
-/// A topic and its partitions.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Topic {
-    /// Its name.
-    pub name: String,
-    /// Tells it from an earlier topic of that name. Brokers older than Kafka 2.8 give none.
-    pub id: Option<TopicId>,
-    /// Whether Kafka keeps it for its own use.
-    pub internal: bool,
-    /// Its partitions, in order.
-    pub partitions: Vec<Partition>,
-}
-
-impl Topic {
-    pub(crate) fn log(&self) -> LogId {
-        self.id.map_or_else(LogId::default, |id| LogId(id.as_u128()))
-    }
-
-    pub(super) fn check_has(&self, partition: i32) -> Result<(), Error> {
-        if self.partitions.iter().any(|existing| existing.id == partition) {
-            return Ok(());
-        }
-        let (name, last) = (&self.name, self.partitions.len().saturating_sub(1));
-        Err(Error::new(
-            ErrorKind::NotFound,
-            format!("the topic {name} has partitions 0 to {last}, not {partition}"),
-        ))
-    }
-}
-
-/// Which brokers keep a partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Partition {
-    /// Its number.
-    pub id: i32,
-    /// The broker that leads it, unless it is offline.
-    pub leader: Option<i32>,
-    /// The brokers that keep a copy.
-    pub replicas: Vec<i32>,
-    /// Those whose copy is up to date.
-    pub in_sync: Vec<i32>,
-}
-
-/// All that [`Admin::describe_topic`] finds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TopicDetails {
-    /// The topic and its partitions.
-    pub topic: Topic,
-    /// From the first offset to the end, for each partition that has a leader.
-    pub offsets: BTreeMap<i32, Range<i64>>,
-    /// Every setting, by name.
-    pub configs: BTreeMap<String, TopicConfig>,
-}
-
-/// One setting of a topic.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TopicConfig {
-    /// The value in force.
-    pub value: String,
-    /// Whether it comes from the broker's settings or Kafka's defaults, and not from the topic's own.
-    pub inherited: bool,
-}
-
-/// The id that a topic gets when it is created. It prints as Kafka's own tools print it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TopicId(u128);
-
-impl TopicId {
-    /// The id as a number, which is never 0.
-    pub fn as_u128(self) -> u128 {
-        self.0
-    }
-
-    pub(super) fn from_halves(high: i64, low: i64) -> Option<Self> {
-        let id = u128::from(high.cast_unsigned()) << 64 | u128::from(low.cast_unsigned());
-        (id != 0).then_some(Self(id))
-    }
-}
-
-impl fmt::Display for TopicId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&BASE64_URL_SAFE_NO_PAD.encode(self.0.to_be_bytes()))
-    }
-}
-
-impl fmt::Debug for TopicId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "TopicId({self})")
     }
 }

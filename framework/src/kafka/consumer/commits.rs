@@ -1,4 +1,5 @@
 //! The group's commits: sending them, hearing the answer, and reading them back.
+#![allow(unsafe_code)]
 
 use std::ptr;
 use std::sync::Arc;

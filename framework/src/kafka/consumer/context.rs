@@ -1,4 +1,5 @@
 //! Turns librdkafka's rebalance callback into an event, to be answered later.
+#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};

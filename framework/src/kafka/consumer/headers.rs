@@ -2,6 +2,7 @@
 //!
 //! librdkafka's own parser gives up on more than 100,000 headers, and its getter cuts a name at the first NUL.
 //! So the headers are read from their bytes, which librdkafka keeps just behind the public part of a message.
+#![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr;

@@ -1,4 +1,5 @@
 //! The consumer's place in its group: subscribing, who it is, and why the group may refuse it.
+#![allow(unsafe_code)]
 
 use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer as _;

@@ -1,4 +1,5 @@
 //! The worker's consumer. Nothing here blocks on the network, except where it says so.
+#![allow(unsafe_code)]
 
 mod commits;
 mod context;
@@ -24,7 +25,8 @@ pub(crate) use self::context::Rebalance;
 pub(crate) use self::membership::Absence;
 use self::queue::Queue;
 pub(crate) use self::reader::{Fetched, MAX_BATCH, Reader};
-use super::client::{self, Role};
+use super::client;
+use super::role::Role;
 use crate::model::Commit;
 use crate::runtime::{Bell, spawn_thread};
 use crate::{Config, Error, ErrorKind, TopicPartition};

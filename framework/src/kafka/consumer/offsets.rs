@@ -1,4 +1,5 @@
 //! Lists of partitions with what the safe API leaves out: leader epochs, and metadata that is not UTF-8.
+#![allow(unsafe_code)]
 
 use std::ffi::CStr;
 

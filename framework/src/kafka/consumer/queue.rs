@@ -1,4 +1,5 @@
 //! librdkafka's queues, each with a flag that says when it is worth reading.
+#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};

@@ -1,4 +1,5 @@
 //! One partition's own queue, read in batches. Leaving it unread is the worker's back-pressure.
+#![allow(unsafe_code)]
 
 use std::ffi::CString;
 use std::ops::Range;
