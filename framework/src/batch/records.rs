@@ -4,8 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::model::Failed;
-use crate::model::Signal;
+use crate::model::{Failed, Signal};
 use crate::{Failure, Record};
 
 /// The records of one call of a [`BatchHandler`](crate::BatchHandler). Clones are cheap, and are the same batch.

@@ -3,19 +3,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Config, Ordering, Schedule, Secret, Start};
-use crate::Error;
-use crate::TokenProvider;
+use crate::{Error, TokenProvider};
 
 /// Builds a [`Config`] in code. The defaults and the meaning of each setting are given with its field.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct ConfigBuilder(Config);
+pub struct ConfigBuilder(pub(super) Config);
 
 impl ConfigBuilder {
-    pub(super) fn new() -> Self {
-        Self(Config::defaults())
-    }
-
     /// Checks the settings. The error names the first that is wrong.
     pub fn build(self) -> Result<Config, Error> {
         self.0.finish()

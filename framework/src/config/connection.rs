@@ -1,10 +1,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{KafkaSettings, Sources, validate};
-use crate::Error;
-use crate::config::{TokenProvider, TokenSource};
-use crate::properties;
+use super::{KafkaSettings, Sources, TokenProvider, TokenSource, validate};
+use crate::{Error, properties};
 
 /// How to reach a cluster and log in to it. Making one opens no socket.
 ///

@@ -95,7 +95,7 @@ pub struct Config {
 impl Config {
     /// Starts from the defaults. Neither a file nor the environment is read.
     pub fn builder() -> ConfigBuilder {
-        ConfigBuilder::new()
+        ConfigBuilder(Self::defaults())
     }
 
     /// Reads a TOML file, with the `PAWL_` variables of the environment on top.

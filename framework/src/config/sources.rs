@@ -5,9 +5,8 @@ use std::path::Path;
 
 use super::keys::{self, Value};
 use super::{Config, Connection, Secret, file};
-use crate::Error;
 use crate::model::one_line;
-use crate::properties;
+use crate::{Error, properties};
 
 /// Settings that have been read but not yet understood: a file, the environment, or one on top of the other.
 ///

@@ -14,9 +14,8 @@ use parking_lot::{Condvar, Mutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Secret;
-use crate::model::one_line;
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::model::{BoxError, one_line};
+use crate::runtime::spawn_thread;
 
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -104,14 +103,15 @@ impl TokenSource {
 
     fn start(&self) {
         let refresher = Arc::clone(&self.refresher);
-        let started = std::thread::Builder::new().name("pawl-token".into()).spawn(move || {
-            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => _ = runtime.block_on(refresher.stop.run_until_cancelled(refresher.run())),
-                Err(error) => refresher.publish(Err(format!("its runtime did not start: {error}"))),
-            }
+        let started = spawn_thread("pawl-token", move || match tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+        {
+            Ok(runtime) => _ = runtime.block_on(refresher.stop.run_until_cancelled(refresher.run())),
+            Err(error) => refresher.publish(Err(format!("its runtime did not start: {error}"))),
         });
         if let Err(error) = started {
-            self.refresher.publish(Err(format!("its thread did not start: {error}")));
+            self.refresher.publish(Err(error.to_string()));
         }
     }
 }

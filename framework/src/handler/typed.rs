@@ -1,10 +1,11 @@
 use std::error::Error;
 use std::fmt;
-use std::marker::PhantomData;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 
+use super::with_state;
 use crate::model::{BoxError, decode_json};
 use crate::{Failure, Handler, Permanent, Record};
 
@@ -35,7 +36,14 @@ where
     F: Fn(Record, Option<T>) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<(), Failure>> + Send,
 {
-    Typed { decoder, handle, value: PhantomData }
+    with_state(Arc::new((decoder, handle)), |parts, record| async move {
+        let (decoder, handle) = &*parts;
+        let value = match record.value() {
+            Some(value) => Some(decoder.decode(value, &record).await?),
+            None => None,
+        };
+        handle(record, value).await
+    })
 }
 
 /// As [`typed`], with a clone of `state` for each call.
@@ -117,28 +125,5 @@ impl fmt::Display for DecodeError {
 impl Error for DecodeError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         Some(&*self.0)
-    }
-}
-
-struct Typed<T, D, F> {
-    decoder: D,
-    handle: F,
-    value: PhantomData<fn() -> T>,
-}
-
-#[async_trait]
-impl<T, D, F, Fut> Handler for Typed<T, D, F>
-where
-    T: Send + 'static,
-    D: Decoder<T>,
-    F: Fn(Record, Option<T>) -> Fut + Send + Sync + 'static,
-    Fut: Future<Output = Result<(), Failure>> + Send,
-{
-    async fn handle(&self, record: &Record) -> Result<(), Failure> {
-        let value = match record.value() {
-            Some(value) => Some(self.decoder.decode(value, record).await?),
-            None => None,
-        };
-        (self.handle)(record.clone(), value).await
     }
 }

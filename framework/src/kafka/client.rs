@@ -13,8 +13,7 @@ use super::defaults;
 use super::role::Role;
 use super::trouble::{Cause, Trouble};
 use crate::model::one_line;
-use crate::properties;
-use crate::{Connection, Error, ErrorKind};
+use crate::{Connection, Error, ErrorKind, properties};
 
 /// Warnings of one kind are logged at most this often.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
@@ -61,17 +60,20 @@ fn needs_system_certificates(config: &ClientConfig) -> bool {
 
 /// Hears librdkafka's logs, errors and requests for a token.
 ///
-/// A context that wraps this one must forward all of [`ClientContext`], its constant included.
-pub(super) struct Context {
+/// `Events` is where the callbacks of one kind of client leave what they hear. A context that wraps this one
+/// instead must forward all of [`ClientContext`], its constant included.
+pub(super) struct Context<Events = ()> {
+    pub(super) events: Events,
     connection: Connection,
     warns: bool,
     trouble: Mutex<Option<Trouble>>,
     last_warnings: Mutex<HashMap<String, Instant>>,
 }
 
-impl Context {
+impl<Events: Default> Context<Events> {
     pub(super) fn new(connection: &Connection) -> Self {
         Self {
+            events: Events::default(),
             connection: connection.clone(),
             warns: true,
             trouble: Mutex::default(),
@@ -195,7 +197,7 @@ impl Context {
 
 impl rdkafka::consumer::ConsumerContext for Context {}
 
-impl ClientContext for Context {
+impl<Events: Default + Send + Sync> ClientContext for Context<Events> {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -315,7 +317,7 @@ mod tests {
 
     #[test]
     fn a_time_out_is_explained_by_its_most_telling_cause_without_the_password() {
-        let context = Context::new(&Connection::new("a:1").with("sasl.password", "hunter2"));
+        let context = <Context>::new(&Connection::new("a:1").with("sasl.password", "hunter2"));
         context.error(
             KafkaError::Global(Code::Authentication),
             "a:1/bootstrap: no user has \"hunter2\" (after 3ms)",

@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::client::OAuthToken;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::ClientConfig;
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{DeliveryResult, Message as _};
 use rdkafka::producer::{BaseProducer, Producer as _, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::oneshot;
 
 use super::client::Context;
-use crate::{Error, ErrorKind};
+use crate::Error;
+use crate::runtime::spawn_thread;
 
 /// How long a broker is given to say why a send timed out. No send is reported meanwhile.
 const INQUIRY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -27,28 +26,20 @@ const INQUIRY_PAUSE: Duration = Duration::from_secs(10);
 pub(super) struct PolledClient(Arc<BaseProducer<Reporter>>);
 
 impl PolledClient {
-    pub(super) fn open(config: &ClientConfig, context: Context) -> Result<Self, Error> {
-        let explainer = Context::quiet(context.connection());
-        let reporter = Reporter { context, failures: Mutex::default() };
+    pub(super) fn open(config: &ClientConfig, context: Reporter) -> Result<Self, Error> {
+        let explainer = Reporter::quiet(context.connection());
         let client =
-            config.create_with_context(reporter).map_err(|error| explainer.explain("connect", error))?;
+            config.create_with_context(context).map_err(|error| explainer.explain("connect", error))?;
         let client: Arc<BaseProducer<Reporter>> = Arc::new(client);
         let polled = Arc::clone(&client);
-        let serve = move || {
+        spawn_thread("pawl-client", move || {
             let mut inquiry = Inquiry { client: &polled, unanswered: None };
             while Arc::strong_count(&polled) > 1 {
                 polled.poll(Duration::from_millis(100));
                 polled.context().report_failures(&mut inquiry);
             }
-        };
-        match std::thread::Builder::new().name("pawl-client".into()).spawn(serve) {
-            Ok(_) => Ok(Self(client)),
-            Err(error) => Err(Error::new(ErrorKind::Internal, format!("cannot start a thread: {error}"))),
-        }
-    }
-
-    pub(super) fn context(&self) -> &Context {
-        &self.0.context().context
+        })?;
+        Ok(Self(client))
     }
 }
 
@@ -80,17 +71,14 @@ pub(super) struct Undelivered {
 }
 
 /// Passes on the outcome of each send.
-pub(super) struct Reporter {
-    context: Context,
-    /// Those of the current poll, by topic and partition. A batch never spans two polls.
-    failures: Mutex<HashMap<(String, i32), Vec<Failure>>>,
-}
+type Reporter = Context<Failures>;
 
-type Failure = (Code, Report);
+/// The sends that failed during the current poll, by topic and partition. A batch never spans two polls.
+type Failures = Mutex<HashMap<(String, i32), Vec<(Code, Report)>>>;
 
 impl Reporter {
     fn report_failures(&self, inquiry: &mut Inquiry<'_>) {
-        let all = std::mem::take(&mut *self.failures.lock());
+        let all = std::mem::take(&mut *self.events.lock());
         for ((topic, partition), failures) in all {
             let alone = failures.len() == 1;
             let has_timed_out = failures.iter().any(|(code, _)| *code == Code::MessageTimedOut);
@@ -135,33 +123,10 @@ impl ProducerContext for Reporter {
                 _ = report.send(Ok(Sent { partition: message.partition(), offset: message.offset() }))
             }
             Err((error, message)) => {
-                let failure = (error.rdkafka_error_code().unwrap_or(Code::Unknown), *report);
-                self.failures
-                    .lock()
-                    .entry((message.topic().into(), message.partition()))
-                    .or_default()
-                    .push(failure);
+                let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+                let partition = (message.topic().into(), message.partition());
+                self.events.lock().entry(partition).or_default().push((code, *report));
             }
         }
-    }
-}
-
-impl ClientContext for Reporter {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = Context::ENABLE_REFRESH_OAUTH_TOKEN;
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.context.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.context.error(error, reason);
-    }
-
-    fn stats_raw(&self, statistics: &[u8]) {
-        self.context.stats_raw(statistics);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.context.generate_oauth_token(config)
     }
 }

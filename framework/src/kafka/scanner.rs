@@ -68,7 +68,7 @@ impl Scanner {
         ];
         let consumer = client::settings(connection, Role::Scanner, &own)
             .create_with_context(Context::quiet(connection))
-            .map_err(|error| Context::quiet(connection).explain("open a reader", error))?;
+            .map_err(|error| <Context>::quiet(connection).explain("open a reader", error))?;
         Ok(Self { consumer, topic: topic.into(), scans: HashMap::new(), ended: None })
     }
 

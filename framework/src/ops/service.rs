@@ -32,7 +32,8 @@ impl Service {
         name: &'static str,
         serve: impl Future<Output = io::Result<()>> + Send + 'static,
     ) -> Result<Self, Error> {
-        let ((stop, stopping), (done, stopped)) = (oneshot::channel(), oneshot::channel());
+        let (stop, stopping) = oneshot::channel();
+        let (done, stopped) = oneshot::channel();
         let run = move || {
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
                 tokio::select! {

@@ -165,6 +165,8 @@ impl Address {
 
 impl Drop for Address {
     fn drop(&mut self) {
-        let _ = self.link.as_ref().map(fs::remove_file);
+        if let Some(link) = &self.link {
+            let _ = fs::remove_file(link);
+        }
     }
 }

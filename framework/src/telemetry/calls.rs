@@ -83,7 +83,8 @@ impl Probe {
 
 fn advance(seen: &mut u64, counter: &AtomicU64) -> u64 {
     let now = counter.load(Relaxed);
-    now - std::mem::replace(seen, now)
+    let before = std::mem::replace(seen, now);
+    now - before
 }
 
 #[cfg(test)]

@@ -16,7 +16,9 @@ pub(super) fn continue_trace(span: &Span, record: &Record) {
 
 /// A batch has many producers and a span has one parent, so it links to them.
 pub(super) fn link_trace(span: &Span, record: &Record) {
-    producer_of(record).into_iter().for_each(|producer| span.add_link(producer));
+    if let Some(producer) = producer_of(record) {
+        span.add_link(producer);
+    }
 }
 
 fn producer_of(record: &Record) -> Option<SpanContext> {

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::select;
@@ -26,8 +26,9 @@ const EXIT_DELAY: Duration = Duration::from_secs(1);
 pub(super) async fn watch(handle: Handle) -> Result<impl Sized, Error> {
     let cannot_listen =
         |error| Error::new(ErrorKind::Internal, format!("cannot listen for signals: {error}"));
-    let no_run_listens = keep_default_action().map_err(cannot_listen)?;
-    let ((started, listening), (watching, ended)) = (oneshot::channel(), oneshot::channel::<()>());
+    keep_default_action().map_err(cannot_listen)?;
+    let (started, listening) = oneshot::channel();
+    let (watching, ended) = oneshot::channel::<()>();
     spawn_thread("pawl-signals", move || {
         let listen = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
@@ -45,24 +46,23 @@ pub(super) async fn watch(handle: Handle) -> Result<impl Sized, Error> {
         }
     })?;
     listening.await.unwrap_or_else(|gone| Err(io::Error::other(gone))).map_err(cannot_listen)?;
-    Ok((Listener::new(no_run_listens), watching))
+    Ok((Listener::new(), watching))
 }
 
-/// tokio never removes a signal's handler, so it would swallow the signal once no run listens. While the flag that
-/// this gives is set, the signal ends the process, as it did before the first run.
-fn keep_default_action() -> io::Result<Arc<AtomicBool>> {
-    static FLAG: Mutex<Option<Arc<AtomicBool>>> = Mutex::new(None);
-    let mut registered = FLAG.lock();
-    if let Some(flag) = &*registered {
-        return Ok(flag.clone());
-    }
-    let flag = Arc::new(AtomicBool::new(true));
+/// tokio never removes a signal's handler, so it would swallow the signal once no run listens. While this is set,
+/// the signal ends the process, as it did before the first run.
+static NO_RUN_LISTENS: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(AtomicBool::new(true)));
+
+fn keep_default_action() -> io::Result<()> {
+    static IS_REGISTERED: Mutex<bool> = Mutex::new(false);
+    let mut is_registered = IS_REGISTERED.lock();
     for signal in [SIGTERM, SIGINT] {
-        if !is_taken(signal) {
-            register_conditional_default(signal, flag.clone())?;
+        if !*is_registered && !is_taken(signal) {
+            register_conditional_default(signal, NO_RUN_LISTENS.clone())?;
         }
     }
-    Ok(registered.insert(flag).clone())
+    *is_registered = true;
+    Ok(())
 }
 
 /// Whether the program itself catches or ignores the signal. Only Linux tells.
@@ -77,16 +77,14 @@ fn is_taken(signal: i32) -> bool {
 static LISTENERS: Mutex<usize> = Mutex::new(0);
 
 /// Counts one run as listening for signals, until it is dropped.
-struct Listener {
-    no_run_listens: Arc<AtomicBool>,
-}
+struct Listener;
 
 impl Listener {
-    fn new(no_run_listens: Arc<AtomicBool>) -> Self {
+    fn new() -> Self {
         let mut listeners = LISTENERS.lock();
         *listeners += 1;
-        no_run_listens.store(false, Ordering::SeqCst);
-        Self { no_run_listens }
+        NO_RUN_LISTENS.store(false, Ordering::SeqCst);
+        Self
     }
 }
 
@@ -94,7 +92,7 @@ impl Drop for Listener {
     fn drop(&mut self) {
         let mut listeners = LISTENERS.lock();
         *listeners -= 1;
-        self.no_run_listens.store(*listeners == 0, Ordering::SeqCst);
+        NO_RUN_LISTENS.store(*listeners == 0, Ordering::SeqCst);
     }
 }
 

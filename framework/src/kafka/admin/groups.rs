@@ -17,9 +17,9 @@ impl Admin {
         let mut group = self.group_members(name).await?;
         let commits = self.group_commits(name).await?;
 
-        let mut partitions = Partitions::default();
+        let mut partitions = ByPartition::new();
         for commit in commits {
-            let partition = partitions.get(&commit.topic, commit.partition);
+            let partition = entry(&mut partitions, &commit.topic, commit.partition);
             partition.committed = Some(commit.offset);
             partition.metadata = commit.metadata;
         }
@@ -27,16 +27,16 @@ impl Admin {
         for member in &mut group.members {
             member.assignment.sort();
             for (topic, partition) in &member.assignment {
-                partitions.get(topic, *partition).member = Some(member.id.clone());
+                entry(&mut partitions, topic, *partition).member = Some(member.id.clone());
             }
         }
         // The ends are read after the commits, so that no commit seems to be past its end.
-        let names: Vec<_> = partitions.0.keys().map(|(topic, _)| topic.clone()).collect();
+        let names: Vec<_> = partitions.keys().map(|(topic, _)| topic.clone()).collect();
         let topics = self.existing_topics(&names).await?;
         for ((topic, partition), offsets) in self.offset_ranges(&topics).await? {
-            partitions.get(&topic, partition).offsets = Some(offsets);
+            entry(&mut partitions, &topic, partition).offsets = Some(offsets);
         }
-        group.partitions = partitions.0.into_values().collect();
+        group.partitions = partitions.into_values().collect();
         Ok(group)
     }
 
@@ -62,18 +62,17 @@ fn check_group_name(name: &str) -> Result<(), Error> {
     }
 }
 
-#[derive(Default)]
-struct Partitions(ByPartition<GroupPartition>);
-
-impl Partitions {
-    fn get(&mut self, topic: &str, partition: i32) -> &mut GroupPartition {
-        self.0.entry((topic.to_owned(), partition)).or_insert_with(|| GroupPartition {
-            topic: topic.to_owned(),
-            partition,
-            committed: None,
-            metadata: Vec::new(),
-            offsets: None,
-            member: None,
-        })
-    }
+fn entry<'a>(
+    all: &'a mut ByPartition<GroupPartition>,
+    topic: &str,
+    partition: i32,
+) -> &'a mut GroupPartition {
+    all.entry((topic.to_owned(), partition)).or_insert_with(|| GroupPartition {
+        topic: topic.to_owned(),
+        partition,
+        committed: None,
+        metadata: Vec::new(),
+        offsets: None,
+        member: None,
+    })
 }

@@ -3,6 +3,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::producer::Producer as _;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::{Admin, call};
@@ -31,7 +32,7 @@ impl Admin {
             let doing = format!("read the topic {topic}");
             let reader: BaseConsumer<Context> = client::settings(&connection, Role::Consumer, READER)
                 .create_with_context(Context::quiet(&connection))
-                .map_err(|error| Context::quiet(&connection).explain(&doing, error))?;
+                .map_err(|error| <Context>::quiet(&connection).explain(&doing, error))?;
             offsets(&reader, &topic, partition)
                 .and_then(|offsets| time_reading(&reader, &topic, partition, offsets, limit))
                 .map_err(|error| reader.context().explain(&doing, error))

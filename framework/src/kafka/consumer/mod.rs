@@ -72,7 +72,7 @@ impl Consumer {
         let defaults = [&[("group.id", &*config.group)], CONSUMER_DEFAULTS].concat();
         let client: Arc<Client> = client::settings(&connection, Role::Consumer, &defaults)
             .create_with_context::<_, Client>(GroupContext::new(&connection))
-            .map_err(|error| client::Context::quiet(&connection).explain("open the consumer", error))?
+            .map_err(|error| <client::Context>::quiet(&connection).explain("open the consumer", error))?
             .into();
         let native = client.client().native_ptr();
         // SAFETY: both handles are new, and of this client.

@@ -171,7 +171,8 @@ impl Record {
     }
 
     pub(crate) fn set_delivery(&mut self, attempt: u32, replay: bool) {
-        (self.attempt, self.replay) = (attempt, replay);
+        self.attempt = attempt;
+        self.replay = replay;
     }
 
     pub(crate) fn position(&self) -> Position {
