@@ -100,3 +100,21 @@ impl CommitQuota {
         self.recent.retain(|_, times| times.back().is_some_and(|&latest| now - latest < SECOND));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_beyond_the_quota_waits_until_the_oldest_is_a_second_old() {
+        let (mut quota, start) = (CommitQuota::new(Some(2)), Instant::now());
+        let mut commit = |group, partition, millis| {
+            let now = start + Duration::from_millis(millis);
+            quota.forget_idle(now);
+            quota.admit(group, "t", partition, now).map_err(|wait| wait.as_millis())
+        };
+        assert_eq!([commit("g", 0, 0), commit("g", 0, 600), commit("g", 0, 700)], [Ok(()), Ok(()), Err(300)]);
+        assert_eq!([commit("g", 1, 700), commit("other", 0, 700)], [Ok(()), Ok(())]);
+        assert_eq!([commit("g", 0, 1000), commit("g", 0, 1100)], [Ok(()), Err(500)]);
+    }
+}

@@ -259,6 +259,29 @@ async fn a_broker_starts_and_stops_inside_a_runtime() {
     tokio::net::TcpStream::connect(address).await.unwrap();
 }
 
+#[test]
+fn offsets_expire_only_once_no_member_reads_their_topic() {
+    let config = Config::default().offsets_retention(Duration::from_millis(300));
+    let broker = Broker::start(config.cleanup_interval(Duration::from_millis(10))).unwrap();
+    for topic in [TOPIC, "unread"] {
+        broker.create_topic(topic, 1).unwrap();
+    }
+    let members = [member(&broker, "billing", &[])];
+    poll_until(&members, |_| members[0].assignment().unwrap().count() == 1);
+    commit(&members[0], 3, "").unwrap();
+    let mut unread = TopicPartitionList::new();
+    unread.add_partition_offset("unread", 0, Offset::Offset(5)).unwrap();
+    members[0].commit(&unread, CommitMode::Sync).unwrap();
+
+    poll_until(&members, |_| broker.committed("billing", "unread", 0).is_none());
+    assert_eq!(broker.committed("billing", TOPIC, 0).unwrap().offset, 3);
+
+    drop(members);
+    let observer: BaseConsumer = client(&broker, &[]);
+    poll_until(&[], |_| observer.fetch_group_list(None, PATIENCE).unwrap().groups().is_empty());
+    assert_eq!(broker.committed("billing", TOPIC, 0), None);
+}
+
 struct Read {
     partition: i32,
     offset: i64,

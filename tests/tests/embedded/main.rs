@@ -6,10 +6,12 @@ mod deploy;
 mod faults;
 mod leaks;
 mod managed;
+mod managed_broker;
 mod membership;
 mod metrics;
 mod parked;
 mod properties;
+mod proxy;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 mod silence;
