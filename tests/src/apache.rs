@@ -10,12 +10,14 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 pub use security::{Listener, Operation, PASSWORD, Resource, USER, unsecured_token};
 pub use wire::{Connection, text};
+
+use crate::Proxy;
 
 /// The path of `scripts/kafka`.
 pub const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka");
@@ -48,6 +50,21 @@ impl Cluster {
     /// Starts three nodes that keep three copies of each partition and go on without any one node.
     pub fn three_nodes() -> Self {
         Self::start(&["--nodes=3"])
+    }
+
+    /// Starts three nodes, and a proxy for each. A client that bootstraps from the proxies uses only them, and one
+    /// that starts from [`bootstrap`](Self::bootstrap) never does.
+    pub fn three_nodes_with_proxies() -> (Self, Vec<Arc<Proxy>>) {
+        let listeners = [(); 3].map(|()| Proxy::reserve());
+        let advertised = listeners.each_ref().map(|listener| listener.local_addr().unwrap().to_string());
+        let cluster = Self::start(&["--nodes=3", &format!("--proxies={}", advertised.join(","))]);
+        let upstreams = cluster.addresses["PROXIED"].iter().map(|address| address.parse().unwrap());
+        let proxies = listeners
+            .into_iter()
+            .zip(upstreams)
+            .map(|(listener, node)| Arc::new(Proxy::serve(listener, node)));
+        let proxies = proxies.collect();
+        (cluster, proxies)
     }
 
     /// Starts one node with every [`Listener`]. Their users may do only what they are [granted](Self::grant).

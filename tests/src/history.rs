@@ -31,6 +31,17 @@ pub struct History {
     pub runs: Vec<Run>,
     /// The record of each entry that was in a store at the end.
     pub parked: Vec<Serial>,
+    /// What operators did to single records.
+    pub commands: Commands,
+}
+
+/// The records that operators' commands have changed, each with how many events came before the command was sent.
+#[derive(Clone, Debug, Default)]
+pub struct Commands {
+    /// These may be in a store without having been called.
+    pub parked: HashMap<Serial, usize>,
+    /// These were in a store, and have left it without succeeding.
+    pub discarded: HashMap<Serial, usize>,
 }
 
 /// A record that was produced.
@@ -111,11 +122,12 @@ impl History {
         committed_at
     }
 
-    /// For each record, whether it was ever in a store: it still is, or it was replayed from one.
+    /// For each record, whether it was ever in a store: it still is, or it was replayed or discarded from one.
     pub fn ever_parked(&self) -> Vec<bool> {
         let mut parked = vec![false; self.records.len()];
         let replayed = self.starts().filter(|(_, call)| call.replay).map(|(_, call)| call.record);
-        replayed.chain(self.parked.iter().copied()).for_each(|serial| parked[serial] = true);
+        let seen_there = self.parked.iter().chain(self.commands.discarded.keys()).copied();
+        replayed.chain(seen_there).for_each(|serial| parked[serial] = true);
         parked
     }
 

@@ -22,7 +22,7 @@ mod worker;
 
 pub use self::apache::wait_for;
 pub use self::commits::Commit;
-pub use self::history::{Ending, History, Run, Sent, Serial};
+pub use self::history::{Commands, Ending, History, Run, Sent, Serial};
 pub use self::journal::{Call, Event, Outcome};
 pub use self::kafka::Kafka;
 pub use self::producing::Input;

@@ -19,7 +19,8 @@ use crate::history::serial_at;
 use crate::journal::Journal;
 use crate::promises::last_owed;
 use crate::{
-    Call, Commit, Event, History, Kafka, Launch, Outcome, Promise, Sent, Serial, Switch, Worker, wait_for,
+    Call, Commands, Commit, Event, History, Kafka, Launch, Outcome, Promise, Sent, Serial, Switch, Worker,
+    wait_for,
 };
 
 /// Every worker starts from these: short waits, and no replays until a scenario asks for them.
@@ -47,6 +48,7 @@ pub struct Scenario {
     /// Each topic's id.
     pub(crate) logs: Mutex<HashMap<String, u128>>,
     pub(crate) workers: Mutex<Vec<Worker>>,
+    pub(crate) commands: Mutex<Commands>,
     pub(crate) journal: Journal,
     /// Of the group and of the first topic.
     name: String,
@@ -84,6 +86,7 @@ impl Scenario {
             records: Mutex::default(),
             logs: Mutex::default(),
             workers: Mutex::default(),
+            commands: Mutex::default(),
             journal: Journal::open(directory.path()),
             settings: Mutex::new(SETTINGS.iter().copied().map(owned).chain(names).collect()),
             promises: Mutex::new(Promise::ALL.into()),
@@ -211,6 +214,12 @@ impl Scenario {
         self.directory.path()
     }
 
+    /// Leaves that directory to the caller to remove.
+    pub(crate) fn keep_directory(&mut self) -> PathBuf {
+        self.directory.disable_cleanup(true);
+        self.directory().to_owned()
+    }
+
     /// The dead-letter store of the workers of this name.
     pub fn store(&self, name: &str) -> PathBuf {
         self.home(name).join("store")
@@ -245,6 +254,11 @@ impl Scenario {
     /// How many distinct records have succeeded.
     pub fn successes(&self) -> usize {
         self.progress().successes
+    }
+
+    /// How many distinct records have succeeded or been discarded. No record may do both.
+    pub(crate) fn finished(&self) -> usize {
+        self.successes() + self.commands.lock().discarded.len()
     }
 
     /// Waits until at least this many distinct records have succeeded, for as long as their number grows.
@@ -357,6 +371,7 @@ impl Scenario {
             commits: self.commits.all.lock().clone(),
             runs: workers.iter().map(Worker::summary).collect(),
             parked,
+            commands: self.commands.lock().clone(),
         }
     }
 

@@ -52,7 +52,7 @@ pub enum Switch {
 
 impl Act {
     /// A value that starts with no act, or is null, is [`Act::Pass`].
-    fn of(value: &[u8]) -> Self {
+    pub(crate) fn of(value: &[u8]) -> Self {
         let mut acts = serde_json::Deserializer::from_slice(value).into_iter();
         acts.next().and_then(Result::ok).unwrap_or_default()
     }

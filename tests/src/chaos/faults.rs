@@ -1,20 +1,10 @@
-//! What goes wrong in a chaos run, and to whom.
+//! What goes wrong in a chaos run, and how often.
 
-use std::time::Duration;
-use std::{fmt, fs, thread};
+use std::{fmt, iter};
 
 use fastrand::Rng;
-use kafka_protocol::messages::FindCoordinatorRequest;
-use pawl::admin::Partition;
 
-use crate::apache::{Cluster, Connection, text};
-use crate::{Kafka, Scenario, Worker, wait_for};
-
-pub(super) const SESSION: Duration = Duration::from_secs(2);
-const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
-const FEWEST_MEMBERS: usize = 2;
-
-/// One thing that goes wrong.
+/// One thing that goes wrong, or that an operator does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     /// A worker gets SIGKILL, and starts again.
@@ -33,26 +23,64 @@ pub enum Fault {
     KillLeader,
     /// The group's coordinator gets SIGKILL.
     KillCoordinator,
+    /// Round trips take up to 50 ms, until the next fault is over.
+    Delay,
+    /// Every connection to a node is reset.
+    Reset,
+    /// Every connection to a node is closed, and for a while so is every new one.
+    Drop,
+    /// Every open connection goes silent for ever. New ones work.
+    Silence,
+    /// An operator pauses a worker, and resumes it.
+    Pause,
+    /// An operator slows a worker down, and undoes that.
+    Tune,
+    /// An operator parks a record that holds a commit back.
+    Park,
+    /// Somebody deletes the topic copy.
+    DeleteCopy,
 }
 
+/// Each kind, and its number in a round. Those that take ten seconds or more are rare.
+const ROUND: [(Fault, usize); 16] = [
+    (Fault::Kill, 5),
+    (Fault::KillAndDelete, 4),
+    (Fault::Freeze, 4),
+    (Fault::Join, 5),
+    (Fault::Leave, 5),
+    (Fault::RestartBroker, 1),
+    (Fault::KillLeader, 1),
+    (Fault::KillCoordinator, 1),
+    (Fault::Delay, 4),
+    (Fault::Reset, 4),
+    (Fault::Drop, 2),
+    (Fault::Silence, 1),
+    (Fault::Pause, 3),
+    (Fault::Tune, 3),
+    (Fault::Park, 4),
+    (Fault::DeleteCopy, 1),
+];
+
 impl Fault {
-    /// Shuffled rounds of the workers' faults, with one of the brokers' in the middle of each. Three rounds
-    /// have every kind.
+    /// How many kinds there are. A run of one more fault than that meets them all.
+    pub const KINDS: usize = ROUND.len();
+
+    /// One of each kind, and then whole rounds, each shuffled.
     pub(super) fn plan(rng: &mut Rng, count: usize, has_nodes: bool, has_copy: bool) -> Vec<Self> {
-        let delete = if has_copy { Self::KillAndDelete } else { Self::Kill };
-        let mut of_brokers = [Self::RestartBroker; 3];
-        if has_nodes {
-            of_brokers = [Self::RestartBroker, Self::KillLeader, Self::KillCoordinator];
-            rng.shuffle(&mut of_brokers);
-        }
-        let rounds = of_brokers.into_iter().cycle().flat_map(|of_broker| {
-            let mut round = vec![Self::Kill, delete, Self::Freeze, Self::Join, Self::Leave];
-            round.extend([round[rng.usize(..3)], round[rng.usize(3..5)]]);
-            rng.shuffle(&mut round);
-            round.insert(3, of_broker);
-            round
+        let one_of_each = ROUND.map(|(fault, _)| fault).to_vec();
+        let round = ROUND.into_iter().flat_map(|(fault, number)| iter::repeat_n(fault, number)).collect();
+        let shuffled = iter::once(one_of_each).chain(iter::repeat(round)).flat_map(|mut faults| {
+            rng.shuffle(&mut faults);
+            faults
         });
-        rounds.take(count).collect()
+        let possible = shuffled.flat_map(|fault| match fault {
+            Self::KillLeader | Self::KillCoordinator if !has_nodes => vec![Self::RestartBroker],
+            Self::KillAndDelete | Self::DeleteCopy if !has_copy => vec![Self::Kill],
+            // Only the loss of a disk shows whether the new copy has all that the old one had.
+            Self::DeleteCopy => vec![Self::DeleteCopy, Self::KillAndDelete],
+            fault => vec![fault],
+        });
+        possible.take(count).collect()
     }
 }
 
@@ -67,134 +95,14 @@ impl fmt::Display for Fault {
             Self::RestartBroker => "broker restarted",
             Self::KillLeader => "leader killed",
             Self::KillCoordinator => "coordinator killed",
+            Self::Delay => "network delayed",
+            Self::Reset => "connections reset",
+            Self::Drop => "connections dropped",
+            Self::Silence => "connections silenced",
+            Self::Pause => "worker paused and resumed",
+            Self::Tune => "worker tuned",
+            Self::Park => "record parked by an operator",
+            Self::DeleteCopy => "topic copy deleted",
         })
-    }
-}
-
-/// The workers and the nodes.
-pub(super) struct Victims<'a> {
-    s: &'a Scenario,
-    rng: Rng,
-    members: Vec<(&'static str, Worker)>,
-    absent: Vec<&'static str>,
-    /// A node stays down through the next fault.
-    down: Option<i32>,
-}
-
-impl<'a> Victims<'a> {
-    pub(super) fn start(s: &'a Scenario, rng: Rng) -> Self {
-        let mut victims = Self { s, rng, members: Vec::new(), absent: NAMES.into(), down: None };
-        (0..3).for_each(|_| victims.join());
-        victims
-    }
-
-    /// Returns the fault that happened: a full group loses a member instead of gaining one, and the reverse.
-    pub(super) fn suffer(&mut self, fault: Fault) -> Fault {
-        let fault = match fault {
-            Fault::Join if self.absent.is_empty() => Fault::Leave,
-            Fault::Leave if self.members.len() == FEWEST_MEMBERS => Fault::Join,
-            fault => fault,
-        };
-        let down = self.down.take();
-        match fault {
-            Fault::Kill | Fault::KillAndDelete => self.kill(fault == Fault::KillAndDelete),
-            Fault::Freeze => self.freeze(),
-            Fault::Join => self.join(),
-            Fault::Leave => self.leave(),
-            Fault::RestartBroker | Fault::KillLeader | Fault::KillCoordinator => self.harm_broker(fault),
-        }
-        down.into_iter().for_each(|node| self.start_node(node));
-        fault
-    }
-
-    /// Brings everything back, since a local store is replayed only by its own worker.
-    pub(super) fn recover(mut self) {
-        self.down.take().into_iter().for_each(|node| self.start_node(node));
-        (0..self.absent.len()).for_each(|_| self.join());
-    }
-
-    fn kill(&mut self, delete: bool) {
-        let (name, worker) = self.pick();
-        worker.kill();
-        if delete && self.s.store(name).exists() {
-            fs::remove_dir_all(self.s.store(name)).unwrap();
-        }
-        self.spawn(name);
-    }
-
-    fn freeze(&mut self) {
-        let (name, worker) = self.pick();
-        worker.wait_until("a partition to lose", |status| !status.partitions.is_empty());
-        worker.freeze();
-        thread::sleep(SESSION + Duration::from_millis(self.rng.u64(200..1200)));
-        worker.thaw();
-        self.members.push((name, worker));
-    }
-
-    fn join(&mut self) {
-        let name = self.absent.remove(0);
-        self.spawn(name);
-    }
-
-    fn leave(&mut self) {
-        let (name, worker) = self.pick();
-        worker.stop();
-        self.absent.push(name);
-    }
-
-    fn pick(&mut self) -> (&'static str, Worker) {
-        self.members.remove(self.rng.usize(..self.members.len()))
-    }
-
-    fn spawn(&mut self, name: &'static str) {
-        self.members.push((name, self.s.worker(name).spawn()));
-    }
-
-    fn harm_broker(&mut self, fault: Fault) {
-        self.disturb_all();
-        if let Kafka::Embedded(broker) = self.s.kafka() {
-            broker.stop();
-            thread::sleep(Duration::from_millis(self.rng.u64(..1500)));
-            return broker.restart().unwrap();
-        }
-        let partitions = self.wait_for_partitions("three copies", |partition| partition.in_sync.len() == 3);
-        let leader = partitions[self.rng.usize(..partitions.len())].leader.unwrap();
-        let node = if fault == Fault::KillCoordinator { self.coordinator() } else { leader };
-        match fault {
-            Fault::RestartBroker => self.cluster().stop_node(node),
-            _ => self.cluster().kill_node(node),
-        }
-        self.wait_for_partitions("new leaders", |partition| partition.leader != Some(node));
-        self.down = Some(node);
-    }
-
-    fn start_node(&self, node: i32) {
-        self.disturb_all();
-        self.cluster().start_node(node);
-    }
-
-    /// A worker that loses its coordinator may lose its session or a commit.
-    fn disturb_all(&self) {
-        self.members.iter().for_each(|(_, worker)| worker.disturb());
-    }
-
-    fn wait_for_partitions(&self, what: &str, condition: impl Fn(&Partition) -> bool) -> Vec<Partition> {
-        wait_for(what, || {
-            let partitions = self.s.block_on(self.s.admin().topic(self.s.topic())).ok()?.partitions;
-            partitions.iter().all(|it| it.leader.is_some() && condition(it)).then_some(partitions)
-        })
-    }
-
-    fn coordinator(&self) -> i32 {
-        let request = FindCoordinatorRequest::default().with_key(text(self.s.group()));
-        wait_for("the group's coordinator", || {
-            let answer = Connection::open(&self.cluster().nodes()[0]).ok()?.call(3, &request).ok()?;
-            (answer.error_code == 0).then_some(answer.node_id.0)
-        })
-    }
-
-    fn cluster(&self) -> &Cluster {
-        let Kafka::Cluster(cluster) = self.s.kafka() else { unreachable!("only a cluster has nodes") };
-        cluster
     }
 }

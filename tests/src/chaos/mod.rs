@@ -1,28 +1,39 @@
 //! The chaos run: worker processes under a seeded series of faults, held to the five promises.
 //!
-//! Each fault gets its share of the records, and lands when a part of that share has succeeded. The seed fixes
+//! Each fault gets its share of the records, and lands when a part of that share is finished. The seed fixes
 //! the records, the faults and their victims, but not the timing.
 
+mod copy;
+mod evidence;
 mod faults;
+mod network;
+mod nodes;
+mod operator;
 mod report;
+mod victims;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use clap::{Parser, ValueEnum};
 use fastrand::Rng;
 
+use self::evidence::Evidence;
 pub use self::faults::Fault;
-use self::faults::{SESSION, Victims};
+use self::network::Network;
+use self::operator::Operator;
 pub use self::report::Report;
+use self::victims::Victims;
 use crate::apache::Cluster;
 use crate::{Act, Input, Kafka, Promise, Scenario};
 
+const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
+const SESSION: Duration = Duration::from_secs(2);
 const PARTITIONS: usize = 12;
 const KEYS: usize = 200;
-/// A run in which no record succeeds for this long is over.
+/// A run in which no record finishes for this long is over.
 const STALL: Duration = Duration::from_secs(60);
 
 /// Runs worker processes through faults, and checks Pawl's promises. Exits with 1 if one is broken.
@@ -36,7 +47,7 @@ pub struct Chaos {
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..=50_000_000))]
     records: u32,
     /// How many faults to cause
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     faults: u32,
     /// The broker, which the run starts for itself
     #[arg(long, value_enum, default_value = "apache")]
@@ -47,7 +58,7 @@ pub struct Chaos {
     /// Where dead letters are kept
     #[arg(long, value_enum, default_value = "topic")]
     store: Store,
-    /// Copy the workers' logs into this directory
+    /// Copy the workers' logs into this directory. A run that fails keeps them in any case
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
 }
@@ -64,7 +75,7 @@ enum Broker {
 enum Store {
     /// On each worker's disk
     Local,
-    /// In a topic copy; the workers' directories are deleted now and then
+    /// In a topic copy; it and the workers' directories are deleted now and then
     Topic,
 }
 
@@ -78,86 +89,115 @@ impl Chaos {
             fs::create_dir_all(logs).map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
         }
         eprintln!("seed {}", self.seed);
-        let (began, mut rng) = (Instant::now(), Rng::with_seed(self.seed));
-        let (records, faults) = (self.records as usize, self.faults as usize);
-        let s = self.scenario();
-        let logs = self.logs.as_deref().map(|directory| SaveLogs(&s, directory));
-        let mut victims = Victims::start(&s, rng.fork());
-        let plan = Fault::plan(&mut rng, faults, self.broker == Broker::Apache, self.store == Store::Topic);
+        let began = Instant::now();
+        let (mut s, network) = self.scenario();
+        let directory = s.keep_directory();
+        let mut evidence = Evidence { directory, copy_logs_to: self.logs.clone(), passed: false };
+        let landed = self.with_operator(&s, &network, began);
+        let report = Report::new(self.seed, &s.into_history(), &landed, began.elapsed());
+        evidence.passed = report.passed();
+        Ok(report)
+    }
 
+    /// Causes the faults while an operator repairs dead letters. Each worker gets a thread for that, so that one
+    /// which is frozen does not hold up the others' repairs.
+    fn with_operator(&self, s: &Scenario, network: &Network, began: Instant) -> Vec<(Fault, usize)> {
+        let mut rng = Rng::with_seed(self.seed);
+        let operator = &Operator::new(s);
+        thread::scope(|scope| {
+            let _ends_the_repairs_when_dropped = NAMES.map(|name| {
+                let (sender, end) = mpsc::channel();
+                let rng = rng.fork();
+                scope.spawn(move || operator.look_after(name, rng, &end));
+                sender
+            });
+            let victims = Victims::start(s, network, operator, rng.fork());
+            self.cause_faults(s, victims, &mut rng, began)
+        })
+    }
+
+    /// Returns each fault that landed, and how many records were unfinished when it came.
+    fn cause_faults(
+        &self,
+        s: &Scenario,
+        mut victims: Victims<'_>,
+        rng: &mut Rng,
+        began: Instant,
+    ) -> Vec<(Fault, usize)> {
+        let (records, faults) = (self.records as usize, self.faults as usize);
+        let plan = Fault::plan(rng, faults, self.broker == Broker::Apache, self.store == Store::Topic);
         let (mut landed, mut produced) = (Vec::new(), 0);
-        for (index, fault) in plan.into_iter().enumerate() {
-            let share = records * (index + 1) / faults - produced;
-            produced = s.produce((0..share).map(|_| input(&mut rng))).end;
-            if !flows_to(&s, produced - share * rng.usize(60..90) / 100) {
+        for (fault, number) in plan.into_iter().zip(1..) {
+            let share = records * number / faults - produced;
+            produced = s.produce(inputs(rng, share, fault)).end;
+            if !flows_to(s, produced - share * rng.usize(60..90) / 100) {
                 break;
             }
-            let unfinished = produced - s.successes();
+            let unfinished = produced - s.finished();
             let fault = victims.suffer(fault);
-            eprintln!(
-                "{:>6.1?} {:>3}. {fault}, with {unfinished} records unfinished",
-                began.elapsed(),
-                index + 1
-            );
+            let clock = jiff::Timestamp::now().strftime("%T%.3f");
+            let elapsed = began.elapsed();
+            eprintln!("{clock} {elapsed:>6.1?} {number:>3}. {fault}, with {unfinished} records unfinished");
             landed.push((fault, unfinished));
         }
         victims.recover();
-        if landed.len() < faults || !flows_to(&s, records) {
+        if landed.len() < faults || !flows_to(s, records) {
             // The checkers still object. This only spares the wait for a commit that will not come.
             s.waive(Promise::Live);
         }
-        drop(logs);
-        Ok(Report::new(self.seed, &s.into_history(), &landed, began.elapsed()))
+        landed
     }
 
-    fn scenario(&self) -> Scenario {
-        let kafka = match self.broker {
-            Broker::Apache => Kafka::Cluster(Arc::new(Cluster::three_nodes())),
-            Broker::Embedded => Kafka::embedded(),
+    fn scenario(&self) -> (Scenario, Network) {
+        let (kafka, network) = match self.broker {
+            Broker::Apache => {
+                let (cluster, proxies) = Cluster::three_nodes_with_proxies();
+                (Kafka::Cluster(Arc::new(cluster)), Network(proxies))
+            }
+            Broker::Embedded => {
+                let (kafka, proxy) = Kafka::proxied();
+                (kafka, Network(vec![proxy]))
+            }
         };
         let s = Scenario::new(kafka, PARTITIONS);
+        s.set("brokers", network.bootstrap());
         // Three workers then take about a second over one fault's share.
         s.set("concurrency", (self.records / self.faults / 400).clamp(1, 256));
         s.set("ordering", &self.ordering).set("replay.attempts", 1000).set("breaker.enabled", true);
         s.set("commit.interval", "200ms").set("kafka.heartbeat.interval.ms", 200);
         s.set("kafka.session.timeout.ms", SESSION.as_millis());
+        // A join whose connection has gone silent waits this long, which by default is more than `STALL`.
+        s.set("kafka.max.poll.interval.ms", 15_000);
         if self.store == Store::Topic {
-            s.set("dead_letters.topic", format!("{}.pawl", s.group()));
+            s.set("dead_letters.topic", copy::topic(&s));
         }
-        s
+        (s, network)
     }
 }
 
-/// Copies the workers' logs when it is dropped, so also if the run gives up.
-struct SaveLogs<'a>(&'a Scenario, &'a Path);
-
-impl Drop for SaveLogs<'_> {
-    fn drop(&mut self) {
-        for worker in self.0.workers.lock().iter() {
-            if let Err(error) = fs::write(self.1.join(format!("run-{}.log", worker.run())), worker.log()) {
-                eprintln!("cannot save a log in {}: {error}", self.1.display());
-            }
-        }
-    }
+/// One fault's share. Most records take a few milliseconds. Some are slow, some are retried, some are parked and
+/// replayed, and about ten need an operator.
+fn inputs(rng: &mut Rng, share: usize, fault: Fault) -> impl Iterator<Item = Input> {
+    (1..=share).map(move |number| {
+        let act = match rng.usize(..1000) {
+            // So that there is a record to park, even if the operator is slow.
+            _ if fault == Fault::Park && number == share => Act::Sleep(2000),
+            _ if rng.usize(..share.max(1000)) < 10 => Act::Permanent,
+            0 => Act::Sleep(500),
+            1..3 => Act::Fail(rng.u32(3..8)),
+            3..13 => Act::Fail(1),
+            _ => Act::Sleep(rng.u64(1..14)),
+        };
+        Input::new(act).partition(rng.usize(..PARTITIONS)).key(rng.usize(..KEYS))
+    })
 }
 
-/// Most records take a few milliseconds. Some are slow, some are retried, and some are parked and replayed.
-fn input(rng: &mut Rng) -> Input {
-    let act = match rng.usize(..1000) {
-        0 => Act::Sleep(500),
-        1..3 => Act::Fail(rng.u32(3..8)),
-        3..13 => Act::Fail(1),
-        _ => Act::Sleep(rng.u64(1..14)),
-    };
-    Input::new(act).partition(rng.usize(..PARTITIONS)).key(rng.usize(..KEYS))
-}
-
-/// Waits until this many records have succeeded. Returns false if they stall.
+/// Waits until this many records are finished. Returns false if they stall.
 fn flows_to(s: &Scenario, count: usize) -> bool {
-    let (mut seen, mut since) = (s.successes(), Instant::now());
+    let (mut seen, mut since) = (s.finished(), Instant::now());
     while seen < count && since.elapsed() < STALL {
         thread::sleep(Duration::from_millis(10));
-        let now = s.successes();
+        let now = s.finished();
         if now > seen {
             (seen, since) = (now, Instant::now());
         }

@@ -12,12 +12,14 @@ const OBJECTIONS_SHOWN: usize = 10;
 /// The figures of a chaos run. `Display` gives them as a table.
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// Records that never succeeded.
+    /// Records that never succeeded, and that no operator discarded.
     pub lost: usize,
+    /// Records that an operator discarded.
+    pub discarded: usize,
     /// Records that succeeded more than once.
     pub repeated: usize,
-    /// Records that were replayed from a store.
-    pub replayed: usize,
+    /// Records that were in a store.
+    pub parked: usize,
     /// How many faults of each kind there were.
     pub faults: BTreeMap<Fault, usize>,
     /// How many of them landed while records were unfinished.
@@ -40,12 +42,16 @@ impl Report {
                 successes[call.record] += 1;
             }
         }
+        let discarded = &history.commands.discarded;
         let mut faults = BTreeMap::new();
         landed.iter().for_each(|&(fault, _)| *faults.entry(fault).or_default() += 1);
         Self {
-            lost: successes.iter().filter(|&&count| count == 0).count(),
+            lost: (0..successes.len())
+                .filter(|serial| successes[*serial] == 0 && !discarded.contains_key(serial))
+                .count(),
+            discarded: discarded.len(),
             repeated: successes.iter().filter(|&&count| count > 1).count(),
-            replayed: history.ever_parked().into_iter().filter(|&parked| parked).count(),
+            parked: history.ever_parked().into_iter().filter(|&parked| parked).count(),
             faults,
             faults_under_load: landed.iter().filter(|&&(_, unfinished)| unfinished > 0).count(),
             objections: Promise::ALL.map(|promise| (promise, promise.objections(history))),
@@ -61,7 +67,7 @@ impl Report {
         }
     }
 
-    /// Whether every record succeeded and no checker objects.
+    /// Whether no record is lost and no checker objects.
     pub fn passed(&self) -> bool {
         self.lost == 0 && self.objections.iter().all(|(_, objections)| objections.is_empty())
     }
@@ -83,7 +89,8 @@ impl fmt::Display for Report {
         row("  lost", self.lost)?;
         row("  out of order", self.out_of_order())?;
         row("  repeated", self.repeated)?;
-        row("  parked or held, and replayed", self.replayed)?;
+        row("  parked or held", self.parked)?;
+        row("  discarded by an operator", self.discarded)?;
         row("worker processes", self.runs)?;
         row("  never killed or disturbed", self.clean_runs)?;
         row("faults", self.faults.values().sum())?;

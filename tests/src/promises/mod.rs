@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use pawl::TopicPartition;
 use pawl::config::Ordering;
 
-use crate::{Call, Ending, Event, History, Outcome, Sent, Serial};
+use crate::{Call, Commands, Ending, Event, History, Outcome, Sent, Serial};
 
 /// The most by which one read may overfill the buffer, besides its largest record.
 const READ_BYTES: usize = 1 << 20;
@@ -16,7 +16,8 @@ const READ_BYTES: usize = 1 << 20;
 /// What every scenario checks, unless it [waives](crate::Scenario::waive) it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
-    /// What a commit passes or marks has succeeded or is parked, and leaves the store only by succeeding.
+    /// What a commit passes or marks has succeeded or is parked, and leaves the store only by succeeding or
+    /// by being discarded.
     NoLoss,
     /// A record starts only after the one before it in its lane, and a lane's calls never overlap in a worker.
     Order,
@@ -49,11 +50,12 @@ fn no_loss(history: &History) -> Vec<String> {
     let committed = history.committed_at().into_iter().enumerate();
     let mut kept = vec![false; history.records.len()];
     history.parked.iter().for_each(|&serial| kept[serial] = true);
+    let discarded = &history.commands.discarded;
     let objection = |(serial, committed): (Serial, Option<usize>)| {
         let committed = committed.filter(|_| !history.records[serial].excused)?;
         let trouble = if !firsts.is_settled(serial, committed) {
             "was committed before it succeeded or was parked"
-        } else if firsts.success[serial].is_none() && !kept[serial] {
+        } else if firsts.success[serial].is_none() && !kept[serial] && !discarded.contains_key(&serial) {
             "left the store without succeeding"
         } else {
             return None;
@@ -93,7 +95,7 @@ fn overtakings(history: &History) -> Vec<String> {
     let overtaking = history.starts().filter_map(|(index, call)| {
         let before = *before.get(&call.record)?;
         let in_order = match firsts.ordering {
-            Ordering::StrictKey => firsts.has_succeeded(before, index),
+            Ordering::StrictKey => firsts.has_succeeded(before, index) || firsts.is_discarded(before, index),
             _ => firsts.is_settled(before, index),
         };
         (!in_order)
@@ -204,16 +206,17 @@ fn lane(sent: &Sent, ordering: Ordering) -> Option<(&TopicPartition, &[u8])> {
 }
 
 /// For each record, the indexes of the events that can first have settled it.
-struct Firsts {
+struct Firsts<'a> {
     /// The last event of its first series of attempts. It cannot have been parked before that.
     tried: Vec<Option<usize>>,
     success: Vec<Option<usize>>,
     parked: Vec<bool>,
     ordering: Ordering,
+    commands: &'a Commands,
 }
 
-impl Firsts {
-    fn of(history: &History) -> Self {
+impl<'a> Firsts<'a> {
+    fn of(history: &'a History) -> Self {
         let count = history.records.len();
         let (mut tried, mut success) = (vec![None; count], vec![None; count]);
         let (mut latest, mut over): (Vec<Option<Call>>, _) = (vec![None; count], vec![false; count]);
@@ -230,17 +233,23 @@ impl Firsts {
             }
         }
         let ordering = history.runs.last().map_or(Ordering::None, |run| run.ordering);
-        Self { tried, success, parked: history.ever_parked(), ordering }
+        Self { tried, success, parked: history.ever_parked(), ordering, commands: &history.commands }
     }
 
     fn has_succeeded(&self, serial: Serial, by: usize) -> bool {
         self.success[serial].is_some_and(|at| at < by)
     }
 
-    /// The moment of parking cannot be seen from outside. It follows the attempts, except behind a strict key.
+    fn is_discarded(&self, serial: Serial, by: usize) -> bool {
+        self.commands.discarded.get(&serial).is_some_and(|&asked_at| asked_at <= by)
+    }
+
+    /// The moment of parking cannot be seen from outside. It follows the attempts or an operator's command,
+    /// except behind a strict key.
     fn is_settled(&self, serial: Serial, by: usize) -> bool {
-        let could_be_parked =
-            self.ordering == Ordering::StrictKey || self.tried[serial].is_some_and(|at| at < by);
+        let could_be_parked = self.ordering == Ordering::StrictKey
+            || self.tried[serial].is_some_and(|at| at < by)
+            || self.commands.parked.get(&serial).is_some_and(|&asked_at| asked_at <= by);
         self.has_succeeded(serial, by) || self.parked[serial] && could_be_parked
     }
 }

@@ -7,7 +7,7 @@ use crate::{Call, Commit, Run};
 /// Builds a history of two workers with two slots each, over records with these keys in one partition.
 ///
 /// Each step is a letter and an offset: `s`tart, `r`eplay, `o`k, `f`ail, `c`ommit, `m`ark, or `p` for parked at
-/// the end. `w` changes the worker.
+/// the end. `P` and `D` are an operator's park and discard. `w` changes the worker.
 fn history(keys: &str, steps: &str) -> History {
     let partition = TopicPartition::new("t", 0);
     let sent = |(offset, key): (usize, u8)| Sent {
@@ -54,6 +54,8 @@ fn history(keys: &str, steps: &str) -> History {
                 });
             }
             "p" => history.parked.push(record),
+            "P" => _ = history.commands.parked.insert(record, history.events.len()),
+            "D" => _ = history.commands.discarded.insert(record, history.events.len()),
             _ => run = record,
         }
     }
@@ -107,6 +109,23 @@ fn order_follows_the_setting() {
     assert_eq!(under(Ordering::StrictKey, "aa", "s0 f0 s1 o1 c2 p0"), [Order]);
     assert_eq!(under(Ordering::Partition, "ab", "s1 o1 s0 o0 c2"), [Order]);
     assert_eq!(under(Ordering::None, "aa", "s1 s0 o1 o0 c2"), []);
+}
+
+#[test]
+fn a_discard_excuses_only_its_record_and_only_from_then_on() {
+    let strict =
+        |keys, steps| broken(&changed(history(keys, steps), |it| it.runs[1].ordering = Ordering::StrictKey));
+    assert_eq!(strict("aa", "s0 f0 D0 r1 o1 c2"), []);
+    assert_eq!(strict("aa", "s0 f0 r1 D0 o1 c2"), [Order]);
+    assert_eq!(strict("aa", "s0 f0 D0 r1 f1 c2"), [NoLoss]);
+    assert_eq!(broken(&history("a", "s0 c1 f0 D0")), [NoLoss]);
+}
+
+#[test]
+fn a_record_that_an_operator_parks_needs_no_call_but_must_not_vanish() {
+    assert_eq!(broken(&history("aa", "P0 s1 o1 c2 r0 o0")), []);
+    assert_eq!(broken(&history("aa", "s1 P0 o1 c2 r0 o0")), [Order]);
+    assert_eq!(broken(&history("a", "P0 c1")), [NoLoss]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use clap::Parser;
 use pawl::Connection;
 use pawl::admin::Admin;
 use pawl_tests::apache::Cluster;
-use pawl_tests::chaos::Chaos;
+use pawl_tests::chaos::{Chaos, Fault};
 use pawl_tests::{Kafka, Scenario};
 
 use crate::scenarios::parked::outages;
@@ -17,7 +17,8 @@ fn a_short_chaos_run_on_three_nodes_breaks_no_promise() {
     let report = Chaos::parse_from(["pawl-chaos", "--records=20000", "--faults=20"]).run().unwrap();
     assert!(report.passed(), "{report}");
     // Otherwise it has shown less than it claims.
-    assert!(report.faults.len() == 8 && report.faults_under_load >= 10 && report.replayed > 0, "{report}");
+    assert!(report.faults.len() == Fault::KINDS && report.faults_under_load >= 10, "{report}");
+    assert!(report.discarded > 0 && report.parked > report.discarded, "{report}");
 }
 
 #[test]
