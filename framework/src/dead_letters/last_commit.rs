@@ -11,7 +11,8 @@ use super::tables::Batch;
 use crate::engine::{Commit, LogId};
 use crate::{Error, TopicPartition};
 
-/// A commit that the group once had. Later owners may have gone further, so starting here can only repeat records.
+/// A commit that the group once had. Later owners may have gone further, so starting here may repeat records.
+/// It skips none that were not handled, but it knows nothing of a reset that came after it.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct LastCommit {
     /// A store can be adopted by another group, which has handled none of these records.

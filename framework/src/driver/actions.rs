@@ -63,7 +63,12 @@ impl Driver {
                 }
             }
             Event::WantsCommit => self.engine.commit_soon(),
-            Event::CopyRewritten => tracing::info!("the topic copy is whole again"),
+            Event::CopyRewritten { left_out: 0 } => tracing::info!("the topic copy is whole again"),
+            Event::CopyRewritten { left_out } => tracing::error!(
+                entries = left_out,
+                "the topic copy still lacks dead letters that are on this disk alone, since their partitions are not \
+                 this worker's; keep the disk until it has owned them again, or export them and import them at their owner"
+            ),
             Event::Exhausted(count) => self.reporter.note_exhausted(count),
             Event::Full(stopped_at) => self.reporter.note_full(stopped_at, self.store.path()),
             Event::Failed(error) => {

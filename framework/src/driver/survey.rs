@@ -226,8 +226,10 @@ async fn survey(
         None => None,
     };
     let group = match group {
-        Some(name) => admin.group_members(&name).await.ok(),
-        None => None,
+        Some(name) if let Some(broker) = admin.find_coordinator(&name).await => {
+            admin.group_members(&name, Some(broker)).await.ok()
+        }
+        _ => None,
     };
     // After the topics, so that another cluster's topics cannot pass for re-created ones.
     let cluster_id = admin.last_cluster_id();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::RecordId;
-use crate::dead_letters::copy::{CopyId, CopyRecord};
+use crate::dead_letters::copy::{CopyId, CopyOffsets, CopyRecord};
 
 #[derive(Debug, Default)]
 pub(crate) struct CopyLog {
@@ -16,7 +16,7 @@ pub(crate) struct CopyLog {
 
 impl CopyLog {
     pub(crate) fn id(&self) -> CopyId {
-        CopyId { topic: self.deletions.to_string(), deleted_records: 0 }
+        CopyId { topic: self.deletions.to_string(), offsets: CopyOffsets::default() }
     }
 
     /// Puts an empty topic in its place.

@@ -109,6 +109,7 @@ impl Plan {
             seed,
         };
         let rules = Rules {
+            group: "billing".into(),
             strict,
             max_bytes: pick(rng, &[1500, 1 << 30, 1 << 30]),
             max_replay_bytes: settings.max_buffered_bytes as u64 / 4,

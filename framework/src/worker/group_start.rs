@@ -10,8 +10,9 @@ use crate::engine::LogId;
 use crate::{Config, Error, ErrorKind, TopicPartition};
 
 /// What the store and the copy know of the group's past.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Past {
+    start: Start,
     commits: BTreeMap<TopicPartition, LastCommit>,
     /// The partitions that the group has consumed, with their topics' ids at the time, if those are known.
     consumed: Vec<(TopicPartition, LogId)>,
@@ -49,22 +50,22 @@ async fn check_group(
     copy: Option<&CopyTopic>,
 ) -> Result<(), Error> {
     let group = &config.group;
-    if !admin.is_blank_group(group).await? {
+    let coordinator = admin.find_coordinator(group).await;
+    // Only `latest` must know, and so waits for a coordinator.
+    if coordinator.is_none() && config.start == Start::Earliest
+        || !admin.is_blank_group(group, coordinator).await?
+    {
         return Ok(());
     }
     if let Some(copy) = copy {
-        let survey = copy.survey().await?;
-        // What an adopted copy shows may be another group's past.
-        if survey.group.is_none_or(|first_user| first_user == *group) {
-            past.consumed.extend(survey.consumed);
-        }
+        past.consumed.extend(copy.survey().await?.consumed);
     }
     if past.consumed.is_empty() && config.start == Start::Latest {
-        return commit_the_ends(admin, group, topics).await;
+        return commit_the_ends(admin, group, topics, coordinator).await;
     }
     let lost = past.lost_topics(topics);
     // What the copy shows may be the work of another worker, which has started the group a moment ago.
-    if lost.is_empty() || !admin.is_blank_group(group).await? {
+    if lost.is_empty() || !admin.is_blank_group(group, coordinator).await? {
         return Ok(());
     }
     Err(Error::config(format!(
@@ -80,14 +81,12 @@ impl Past {
         let commits = store.entries().last_commits(&config.group)?;
         let mut consumed: Vec<_> =
             commits.iter().map(|(partition, last)| (partition.clone(), last.log())).collect();
-        // A store that an earlier release wrote has only these. Under `earliest`, a start at 0 shows no commit.
-        for (partition, start) in store.entries().last_starts()? {
-            let had_commit = start > 0 || config.start == Start::Latest;
-            if had_commit && !commits.contains_key(&partition) && !config.dead_letters.adopt {
-                consumed.push((partition, LogId::default()));
-            }
+        // A store that an earlier release wrote has only these.
+        if config.start == Start::Latest && !config.dead_letters.adopt {
+            consumed
+                .extend(store.entries().watched_partitions()?.map(|partition| (partition, LogId::default())));
         }
-        Ok(Self { commits, consumed })
+        Ok(Self { commits, consumed, start: config.start })
     }
 
     fn lost_topics<'a>(&self, topics: &'a [Topic]) -> Vec<&'a str> {
@@ -98,10 +97,12 @@ impl Past {
 
     /// Whether the group has consumed this life of the topic, and the store cannot say how far in every partition.
     fn has_lost_its_place(&self, topic: &str, log: LogId, partitions: usize) -> bool {
-        let was_consumed = self
-            .consumed
-            .iter()
-            .any(|(partition, seen)| partition.topic() == topic && !seen.differs_from(log));
+        let seen =
+            self.consumed.iter().filter(|(partition, _)| partition.topic() == topic).map(|&(_, seen)| seen);
+        let (unknown, known): (Vec<_>, Vec<_>) = seen.partition(|&seen| seen == LogId::default());
+        // With no id to go by, the topic may have been created again. `earliest` then reads it, as it always has.
+        let may_be_the_same = known.is_empty() && !unknown.is_empty() && self.start == Start::Latest;
+        let was_consumed = known.contains(&log) || may_be_the_same;
         let is_known = |number| {
             let last = self.commits.get(&TopicPartition::new(topic, number as i32));
             last.is_some_and(|last| last.for_log(log).is_some())
@@ -112,11 +113,16 @@ impl Past {
 
 /// Commits before the group has members. Any partition that has no commit after this is newer than the group, and
 /// is read from its beginning.
-async fn commit_the_ends(admin: &Admin, group: &str, topics: &[Topic]) -> Result<(), Error> {
+async fn commit_the_ends(
+    admin: &Admin,
+    group: &str,
+    topics: &[Topic],
+    coordinator: Option<i32>,
+) -> Result<(), Error> {
     let reset = Reset::to(Position::Latest).topics(topics.iter().map(|topic| &topic.name)).create_group(true);
     let commit = async {
         let plan = admin.plan_reset(group, &reset).await?;
-        if admin.is_blank_group(group).await? {
+        if admin.is_blank_group(group, coordinator).await? {
             admin.apply_reset(&plan).await?;
             tracing::info!(group, "the group is new, so it starts at the end of its topics");
         }
@@ -124,7 +130,7 @@ async fn commit_the_ends(admin: &Admin, group: &str, topics: &[Topic]) -> Result
     };
     match commit.await {
         // If the group is no longer new, another worker has got there first, which is as good.
-        Err(error) if admin.is_blank_group(group).await? => Err(error),
+        Err(error) if admin.is_blank_group(group, coordinator).await? => Err(error),
         _ => Ok(()),
     }
 }
@@ -141,6 +147,7 @@ mod tests {
         let names = partitions.iter().map(|&number| TopicPartition::new("orders", number));
         let last = LastCommit::new("billing", log, Commit::plain(5));
         Past {
+            start: Start::Latest,
             commits: names.clone().map(|name| (name, last.clone())).collect(),
             consumed: names.map(|name| (name, log)).collect(),
         }
@@ -161,5 +168,16 @@ mod tests {
     #[test]
     fn without_topic_ids_no_remembered_commit_is_trusted() {
         assert!(past(LogId::default(), &[0]).has_lost_its_place("orders", LogId::default(), 1));
+    }
+
+    #[test]
+    fn a_past_without_a_topic_id_counts_only_under_latest_and_if_there_is_no_other() {
+        let mut past = past(LogId::default(), &[0]);
+        assert!(past.has_lost_its_place("orders", LOG, 2));
+        past.start = Start::Earliest;
+        assert!(!past.has_lost_its_place("orders", LOG, 2));
+        past.start = Start::Latest;
+        past.consumed.push((TopicPartition::new("orders", 1), LogId(2)));
+        assert!(!past.has_lost_its_place("orders", LOG, 2));
     }
 }

@@ -136,6 +136,7 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
         None => None,
     };
     let rules = Rules {
+        group: config.group.clone(),
         strict: settings.strict,
         max_bytes: config.dead_letters.max_bytes,
         max_replay_bytes: config.max_buffered_bytes.div_ceil(4),

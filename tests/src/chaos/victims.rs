@@ -107,6 +107,8 @@ impl<'a> Victims<'a> {
             Fault::DeleteCopy => {
                 // So that there are entries to lose, now and with the disk that is deleted next.
                 self.operator.go_away();
+                // A stated limit: a worker that had stopped before would bring its outdated entries back.
+                self.absent.iter().for_each(|name| self.delete_store(name));
                 let members = Vec::from_iter(self.members.iter().map(|(_, worker)| worker.clone()));
                 self.aftermath = Some(Aftermath::Rebuild(Rebuild::provoke(self.s, members)));
             }
@@ -128,10 +130,16 @@ impl<'a> Victims<'a> {
     fn kill(&mut self, delete: bool) {
         let (name, worker) = self.pick();
         worker.kill();
-        if delete && self.s.store(name).exists() {
-            fs::remove_dir_all(self.s.store(name)).unwrap();
+        if delete {
+            self.delete_store(name);
         }
         self.spawn(name);
+    }
+
+    fn delete_store(&self, name: &str) {
+        if self.s.store(name).exists() {
+            fs::remove_dir_all(self.s.store(name)).unwrap();
+        }
     }
 
     fn freeze(&mut self) {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use pawl::admin::{Position, Reset};
-use pawl_tests::Scenario;
+use pawl_tests::{Promise, Scenario};
 
 use super::parked::copied;
 use super::{passing, scenario};
@@ -46,6 +46,18 @@ fn a_topic_that_was_created_again_while_its_group_was_away_is_read_from_its_begi
         s.produce(passing(30, 2));
         s.worker("a").start();
     }
+}
+
+#[test]
+fn an_adopted_copy_shows_the_past_of_its_new_group_and_not_of_the_old() {
+    let s = copied(2);
+    let earlier = s.worker("b").set("group", format!("{}-earlier", s.group())).start();
+    earlier.wait_to_own(2);
+    earlier.stop();
+    run_and_lose_the_commits(s.set("start", "latest").set("dead_letters.adopt", true));
+    fs::remove_dir_all(s.store("a")).unwrap();
+    assert!(s.worker("a").start().wait_to_fail().1.contains("has run before"));
+    s.waive(Promise::Live);
 }
 
 /// Handles 5 records of each partition, and leaves 3 more.

@@ -108,10 +108,13 @@ impl Courier {
 
     fn take_verdict(&mut self, verdict: Verdict) -> Result<Request, Error> {
         match verdict {
-            Verdict::Same { missing } => match &self.doubt {
-                Some((error, since)) if since.elapsed() >= DOUBT => Err(error.clone()),
-                _ => Ok(Request::SameCopy { missing }),
-            },
+            Verdict::Same { missing, offsets } => {
+                if let Some((error, _)) = self.doubt.as_ref().filter(|(_, since)| since.elapsed() >= DOUBT) {
+                    return Err(error.clone());
+                }
+                self.id.update(offsets.clone());
+                Ok(Request::SameCopy { missing, offsets })
+            }
             Verdict::New(copy) => {
                 tracing::error!(
                     topic = self.topic.name,

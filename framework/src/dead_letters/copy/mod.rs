@@ -15,7 +15,7 @@ pub(super) use self::courier::{Courier, News};
 pub(crate) use self::format::{CopiedEntry, CopyRecord};
 pub(super) use self::history::History;
 use self::sink::Sink;
-pub(crate) use self::topic::{CopyId, CopyTopic, OpenCopy};
+pub(crate) use self::topic::{CopyId, CopyOffsets, CopyTopic, OpenCopy};
 use crate::kafka::Scanner;
 
 /// A copy topic that has been checked, and the clients for it.

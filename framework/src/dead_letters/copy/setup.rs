@@ -19,17 +19,26 @@ use crate::{Config, Error, ErrorKind, TopicPartition};
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// What to do about a copy whose settings make it lose or refuse entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Unfit {
+    Refuse,
+    /// For a running worker, whose disk may hold the only entries. They are safer in a poor copy than in none.
+    Accept,
+}
+
 impl CopyClient {
     pub(super) async fn connect(
         config: &Config,
         name: &str,
         admin: &Admin,
         sources: &[Topic],
+        unfit: Unfit,
     ) -> Result<Self, Error> {
         // Just after a topic is created or deleted, brokers disagree about it, and any step may find it missing.
         let deadline = Instant::now() + PATIENCE;
         loop {
-            match Self::try_connect(config, name, admin, sources).await {
+            match Self::try_connect(config, name, admin, sources, unfit).await {
                 Err(error) if error.kind() == ErrorKind::NotFound && Instant::now() < deadline => {}
                 connected => return connected,
             }
@@ -42,6 +51,7 @@ impl CopyClient {
         name: &str,
         admin: &Admin,
         sources: &[Topic],
+        unfit: Unfit,
     ) -> Result<Self, Error> {
         let needs = Needs::of(admin, sources).await?;
         let topic = match admin.topic(name).await {
@@ -52,7 +62,7 @@ impl CopyClient {
             found => found?,
         };
         let traits = Traits::of(admin, &topic).await?;
-        if let Some(why) = traits.unusable(&needs).first() {
+        if let Some(why) = traits.unusable(&needs).first().filter(|_| unfit == Unfit::Refuse) {
             return Err(Error::config(format!("dead_letters.topic {name} {why}")));
         }
 

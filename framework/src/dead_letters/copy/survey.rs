@@ -17,9 +17,7 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
-    /// The group that first used the copy.
-    pub(crate) group: Option<String>,
-    /// Each partition that has had an owner, and its topic's id at the time, if that is known.
+    /// Each partition that has had an owner in the worker's group, and its topic's id at the time, if that is known.
     pub(crate) consumed: BTreeMap<TopicPartition, LogId>,
     /// The partitions that have entries, or had some so lately that compaction has not removed them.
     pub(crate) with_entries: BTreeSet<TopicPartition>,
@@ -29,20 +27,22 @@ impl CopyTopic {
     pub(crate) async fn survey(&self) -> Result<Survey, Error> {
         let mut unread = self.admin.topic(&self.name).await?.partitions.len();
         let mut scanner = Scanner::open(&self.config.connection(), &self.config.group, &self.name)?;
+        let group = self.config.group.clone();
         blocking("pawl-survey", move || {
             for partition in 0..unread {
                 scanner.start(partition as i32, 0)?;
             }
             let (mut survey, mut last_heard) = (Survey::default(), Instant::now());
+            let mut is_adopted = false;
             while unread > 0 {
                 match scanner.poll(POLL_TIMEOUT)? {
                     Some(Scanned::Record { key, value: Some(value), .. }) if key == LAYOUT_KEY => {
-                        survey.group = Layout::decode(&*value).ok().map(|layout| layout.group);
+                        is_adopted = Layout::decode(&*value).is_ok_and(|layout| layout.group != group);
                     }
                     // What cannot be decoded is reported by the restore that meets it.
                     Some(Scanned::Record { key, value, .. }) => {
                         if let Ok(Some(record)) = CopyRecord::decode(&key, value.as_deref()) {
-                            survey.note(record);
+                            survey.note(record, &group);
                         }
                     }
                     Some(Scanned::End { .. }) => unread -= 1,
@@ -51,6 +51,8 @@ impl CopyTopic {
                 }
                 last_heard = Instant::now();
             }
+            // A fence does not name its group, so in an adopted copy it may be of the earlier one.
+            survey.consumed.retain(|_, log| !is_adopted || *log != LogId::default());
             Ok(survey)
         })
         .await
@@ -58,18 +60,18 @@ impl CopyTopic {
 }
 
 impl Survey {
-    fn note(&mut self, record: CopyRecord) {
+    fn note(&mut self, record: CopyRecord, own_group: &str) {
         match record {
             CopyRecord::Fence { partition, .. } => {
                 self.consumed.entry(partition).or_default();
             }
-            CopyRecord::Source { partition, log } => {
+            CopyRecord::Source { partition, log, group } if group == own_group => {
                 self.consumed.insert(partition, log);
             }
             CopyRecord::Entry { id, entry: Some(_), .. } => {
                 self.with_entries.insert(id.source().clone());
             }
-            CopyRecord::Entry { entry: None, .. } => {}
+            CopyRecord::Source { .. } | CopyRecord::Entry { entry: None, .. } => {}
         }
     }
 }

@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::CopyClient;
 use super::review::weaknesses;
+use super::setup::Unfit;
 use crate::admin::{Admin, Topic};
 use crate::dead_letters::keeper::CopyRules;
 use crate::runtime::Throttle;
@@ -26,14 +27,35 @@ const REVIEW_INTERVAL: Duration = Duration::from_mins(5);
 pub(crate) struct CopyId {
     /// The cluster, the topic's name and its id.
     pub(crate) topic: String,
-    /// The sum of its partitions' first offsets. Compaction leaves those at 0; retention and people raise them.
-    pub(crate) deleted_records: u64,
+    pub(crate) offsets: CopyOffsets,
+}
+
+/// The first and the end offset of each partition that has been seen with a leader. Compaction moves neither.
+/// Retention and people raise the first, and a broker that loses data lowers the end.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub(crate) struct CopyOffsets {
+    #[prost(btree_map = "int32, int64", tag = 1)]
+    pub(crate) firsts: BTreeMap<i32, i64>,
+    #[prost(btree_map = "int32, int64", tag = 2)]
+    pub(crate) ends: BTreeMap<i32, i64>,
 }
 
 impl CopyId {
     /// Whether every entry that the earlier copy had is in this one.
     pub(crate) fn has_all_of(&self, earlier: &Self) -> bool {
-        self.topic == earlier.topic && self.deleted_records <= earlier.deleted_records
+        let (now, then) = (&self.offsets, &earlier.offsets);
+        self.topic == earlier.topic
+            && now
+                .firsts
+                .iter()
+                .all(|(partition, &first)| first <= then.firsts.get(partition).copied().unwrap_or(0))
+            && now.ends.iter().all(|(partition, end)| Some(end) >= then.ends.get(partition))
+    }
+
+    /// Takes a later look at the same copy, which may lack some partitions.
+    pub(crate) fn update(&mut self, later: CopyOffsets) {
+        self.offsets.firsts.extend(later.firsts);
+        self.offsets.ends.extend(later.ends);
     }
 }
 
@@ -59,7 +81,7 @@ pub(crate) struct OpenCopy {
 
 #[derive(Debug)]
 pub(super) enum Verdict {
-    Same { missing: BTreeSet<TopicPartition> },
+    Same { missing: BTreeSet<TopicPartition>, offsets: CopyOffsets },
     New(Box<OpenCopy>),
 }
 
@@ -83,8 +105,12 @@ impl CopyTopic {
 
     /// Creates the topic if it is missing, and refuses it if it is unfit.
     pub(crate) async fn open(&self) -> Result<OpenCopy, Error> {
-        let client =
-            CopyClient::connect(&self.config, &self.name, &self.admin, &self.sources().await?).await?;
+        self.connect(Unfit::Refuse).await
+    }
+
+    async fn connect(&self, unfit: Unfit) -> Result<OpenCopy, Error> {
+        let sources = self.sources().await?;
+        let client = CopyClient::connect(&self.config, &self.name, &self.admin, &sources, unfit).await?;
         let id = self.identify().await?;
         let rules = CopyRules { id, lease: self.lease, max_message_bytes: client.max_message_bytes };
         Ok(OpenCopy { topic: self.clone(), rules, client })
@@ -107,7 +133,7 @@ impl CopyTopic {
         let (mut patience, mut warnings) = (FIRST_PATIENCE, Throttle::new(1));
         loop {
             let verdict = match timeout(patience, self.look(known, partitions)).await {
-                Ok(Ok(Some(missing))) => return Ok(Verdict::Same { missing }),
+                Ok(Ok(Some(same))) => return Ok(same),
                 Ok(Ok(None)) => self.reopen(known).await,
                 Ok(Err(error)) => Err(error),
                 Err(_) => {
@@ -172,18 +198,18 @@ impl CopyTopic {
         weaknesses(&self.admin, &self.admin.topic(&self.name).await?, &self.sources().await?).await
     }
 
-    /// The partitions that do not exist, or `None` if the copy is not the known one.
+    /// `None` if the copy is not the known one.
     async fn look(
         &self,
         known: &CopyId,
         partitions: &BTreeSet<TopicPartition>,
-    ) -> Result<Option<BTreeSet<TopicPartition>>, Error> {
+    ) -> Result<Option<Verdict>, Error> {
         let missing = self.missing(partitions).await?;
         let id = self.identify().await;
         // No copy is to be created there, and no partition to be judged by what that cluster lacks.
         self.admin.check_cluster(&self.admin.last_cluster_id())?;
         match id {
-            Ok(id) => Ok(id.has_all_of(known).then_some(missing)),
+            Ok(id) => Ok(id.has_all_of(known).then_some(Verdict::Same { missing, offsets: id.offsets })),
             Err(error) if is_missing(&error) => Ok(None),
             Err(error) => Err(error),
         }
@@ -191,7 +217,7 @@ impl CopyTopic {
 
     /// `None` if the copy is the known one after all: a broker that has just started may not know it yet.
     async fn reopen(&self, known: &CopyId) -> Result<Option<OpenCopy>, Error> {
-        Ok(Some(self.open().await?).filter(|copy| !copy.rules.id.has_all_of(known)))
+        Ok(Some(self.connect(Unfit::Accept).await?).filter(|copy| !copy.rules.id.has_all_of(known)))
     }
 
     async fn identify(&self) -> Result<CopyId, Error> {
@@ -200,7 +226,10 @@ impl CopyTopic {
         let offsets = self.admin.offset_ranges(&[topic]).await?;
         Ok(CopyId {
             topic: format!("{}/{}/{id:x}", self.admin.cluster_id(), self.name),
-            deleted_records: offsets.values().map(|offsets| offsets.start.max(0) as u64).sum(),
+            offsets: CopyOffsets {
+                firsts: offsets.iter().map(|((_, partition), range)| (*partition, range.start)).collect(),
+                ends: offsets.iter().map(|((_, partition), range)| (*partition, range.end)).collect(),
+            },
         })
     }
 

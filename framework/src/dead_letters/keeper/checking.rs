@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::restoring::Restore;
 use super::{CopyRules, Event, Keeper, Now, Output, Parting, Request};
-use crate::dead_letters::copy::CopyId;
+use crate::dead_letters::copy::{CopyId, CopyOffsets};
 use crate::dead_letters::format;
 use crate::{Error, TopicPartition};
 
@@ -15,7 +15,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 
 /// The names of the store's facts about the copy that it last used.
 const TOPIC: &str = "copy";
-const DELETED_RECORDS: &str = "copy start";
+const OFFSETS: &str = "copy offsets";
 const LIMIT: &str = "copy limit";
 
 #[derive(Debug, Default)]
@@ -24,6 +24,8 @@ pub(super) struct Checks {
     is_under_way: bool,
     /// An answer that the next poll acts on.
     pub(super) new_copy: Option<CopyRules>,
+    /// Whether a check has found offsets that the store has yet to note.
+    offsets_moved: bool,
     /// Whether a new copy still lacks entries of the owned partitions.
     is_rewriting: bool,
     /// The highest epoch that this keeper has taken.
@@ -43,12 +45,15 @@ impl Keeper {
         }
         self.copy_limit = self.ledger.fact(LIMIT)?.map(|bytes| format::decode(&bytes)).transpose()?;
 
-        let Some(id) = self.rules.copy.as_ref().map(|copy| copy.id.clone()) else { return Ok(()) };
-        if self.last_copy()?.is_some_and(|last| !id.has_all_of(&last)) {
+        let last = self.last_copy()?;
+        let Some(id) = self.rules.copy.as_ref().map(|copy| &copy.id) else { return Ok(()) };
+        let has_lost_entries = last.as_ref().is_some_and(|last| !id.has_all_of(last));
+        let (topic, offsets) = (id.topic.clone().into_bytes(), id.offsets.encode_to_vec());
+        if has_lost_entries {
             self.forget_what_was_copied()?;
         }
-        self.ledger.set_fact(TOPIC, Some(id.topic.into_bytes()))?;
-        self.ledger.set_fact(DELETED_RECORDS, Some(id.deleted_records.encode_to_vec()))?;
+        self.ledger.set_fact(TOPIC, Some(topic))?;
+        self.ledger.set_fact(OFFSETS, Some(offsets))?;
         for (group, _) in self.ledger.tally.lock().groups() {
             self.purges.request(group.partition.clone());
         }
@@ -75,8 +80,12 @@ impl Keeper {
         }
     }
 
-    pub(super) fn note_same_copy(&mut self, missing: &BTreeSet<TopicPartition>) {
+    pub(super) fn note_same_copy(&mut self, missing: &BTreeSet<TopicPartition>, offsets: CopyOffsets) {
         self.checks.is_under_way = false;
+        if let Some(copy) = self.rules.copy.as_mut().filter(|copy| copy.id.offsets != offsets) {
+            copy.id.update(offsets);
+            self.checks.offsets_moved = true;
+        }
         self.purges.end_check(|partition| missing.contains(partition) && !self.owned.contains_key(partition));
         for orphan in self.purges.orphans() {
             // Its entries were passed over while they were out of reach.
@@ -87,6 +96,15 @@ impl Keeper {
         }
     }
 
+    /// Lets the next start notice if the copy has lost its end meanwhile.
+    pub(super) fn store_copy_offsets(&mut self) -> Result<(), Error> {
+        let Some(copy) = self.rules.copy.as_ref().filter(|_| self.checks.offsets_moved) else {
+            return Ok(());
+        };
+        self.checks.offsets_moved = false;
+        self.ledger.set_fact(OFFSETS, Some(copy.id.offsets.encode_to_vec()))
+    }
+
     /// Starts again on a copy that a check has found: every owned partition is restored anew, which uploads it.
     pub(super) fn take_new_copy(&mut self) -> Result<(), Error> {
         let Some(copy) = self.checks.new_copy.take() else { return Ok(()) };
@@ -94,6 +112,9 @@ impl Keeper {
         self.checks.is_rewriting = true;
         self.checks.epoch_floor = self.checks.highest_epoch;
         self.rules.copy = Some(copy);
+        self.forget_what_was_copied()?;
+        // Or `adopt_copy` would compare with it, and forget them a second time.
+        self.ledger.set_fact(TOPIC, None)?;
         self.abandon_flush()?;
         self.queue.retain(|request| !matches!(request, Request::Page(..) | Request::ReadEnd(..)));
         for owned in self.owned.values_mut() {
@@ -108,7 +129,11 @@ impl Keeper {
     pub(super) fn report_rewritten(&mut self) {
         if self.checks.is_rewriting && self.owned.values().all(|owned| owned.restore.is_none()) {
             self.checks.is_rewriting = false;
-            self.emit(Event::CopyRewritten);
+            let tally = self.ledger.tally.lock();
+            let unowned = tally.groups().filter(|(group, _)| !self.owned.contains_key(&group.partition));
+            let left_out = unowned.map(|(_, count)| count.entries).sum();
+            drop(tally);
+            self.emit(Event::CopyRewritten { left_out });
         }
     }
 
@@ -128,8 +153,8 @@ impl Keeper {
 
     fn last_copy(&self) -> Result<Option<CopyId>, Error> {
         let Some(topic) = self.ledger.fact(TOPIC)? else { return Ok(None) };
-        let deleted_records = format::decode(&self.ledger.fact(DELETED_RECORDS)?.unwrap_or_default())?;
-        Ok(Some(CopyId { topic: String::from_utf8_lossy(&topic).into(), deleted_records }))
+        let offsets = format::decode(&self.ledger.fact(OFFSETS)?.unwrap_or_default())?;
+        Ok(Some(CopyId { topic: String::from_utf8_lossy(&topic).into(), offsets }))
     }
 
     /// Makes the disk the truth. The new copy may have some entries even so, which is why removals must reach it.

@@ -3,8 +3,6 @@
 //! A partition's watch is written when it is assigned and when it is released, so normal running costs
 //! nothing. A watch that is found still open, at a commit that has not moved, is a crash without progress.
 
-use std::collections::BTreeMap;
-
 use prost::Message;
 
 use super::{Event, Keeper};
@@ -36,10 +34,9 @@ struct Deaths {
 }
 
 impl Entries {
-    /// For each partition that the store has ever had, the offset at which it last started.
-    pub(crate) fn last_starts(&self) -> Result<BTreeMap<TopicPartition, i64>, Error> {
-        let watches = self.by_partition::<Watch>(Table::Watches)?;
-        Ok(watches.into_iter().map(|(partition, watch)| (partition, watch.offset)).collect())
+    /// Every partition that the store has ever been assigned.
+    pub(crate) fn watched_partitions(&self) -> Result<impl Iterator<Item = TopicPartition>, Error> {
+        Ok(self.by_partition::<Watch>(Table::Watches)?.into_keys())
     }
 }
 

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::Keeper;
 use crate::dead_letters::LastCommit;
-use crate::dead_letters::copy::{CopyId, CopyRecord};
+use crate::dead_letters::copy::{CopyId, CopyOffsets, CopyRecord};
 use crate::engine::{Change, Due, LaneKey, LogId, ReplayAccess, Restored, Ticket};
 use crate::{Error, Record, RecordId, TopicPartition};
 
 /// The rules by which a store is kept.
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
+    pub(crate) group: String,
     pub(crate) strict: bool,
     pub(crate) max_bytes: u64,
     /// The most bytes of entries that are out at once.
@@ -88,6 +89,7 @@ pub(crate) enum Request {
     /// Answers [`Output::Check`]: the copy is the same one, and these of the partitions do not exist.
     SameCopy {
         missing: BTreeSet<TopicPartition>,
+        offsets: CopyOffsets,
     },
     /// Answers [`Output::Check`]: this is the copy now, and no earlier read or write will be answered.
     NewCopy(CopyRules),
@@ -138,8 +140,10 @@ pub(crate) enum Event {
     Restored(Tenure, Restored),
     /// A restore waits for proof of membership.
     WantsCommit,
-    /// A new copy has got the entries of every partition that the worker owns.
-    CopyRewritten,
+    /// A new copy has got the entries of every partition that the worker owns. So many others are on this disk alone.
+    CopyRewritten {
+        left_out: u64,
+    },
     /// Entries are exhausted, and their notices wait.
     Exhausted(u64),
     /// The store has no room to park this record, or with `None` has room again.

@@ -102,7 +102,7 @@ impl Keeper {
             Request::Confirmed(sent) => self.outbox.confirm(sent),
             Request::Produced(offsets) => self.outbox.acknowledge(offsets),
             Request::Unsent(records) => self.resend(records),
-            Request::SameCopy { missing } => self.note_same_copy(&missing),
+            Request::SameCopy { missing, offsets } => self.note_same_copy(&missing, offsets),
             Request::NewCopy(copy) => self.checks.new_copy = Some(copy),
             Request::Release(ref partition, _) => {
                 self.detach(partition);
@@ -115,6 +115,7 @@ impl Keeper {
     /// Does a round of work, or as much of one as Kafka allows. After an error, the keeper must be dropped.
     pub(crate) fn poll(&mut self, now: Now) -> Result<(), Error> {
         self.take_new_copy()?;
+        self.store_copy_offsets()?;
         self.check_if_due(now);
         if !self.finish_round(now)? {
             return Ok(());

@@ -62,8 +62,12 @@ impl Keeper {
                 Step::Confirming { epoch, since } if self.outbox.confirmed > Some(since) => {
                     self.outbox.extras.push(CopyRecord::Fence { partition: partition.clone(), epoch });
                     if self.rules.consuming {
-                        let log = self.owned[&partition].log;
-                        self.outbox.extras.push(CopyRecord::Source { partition: partition.clone(), log });
+                        let (log, group) = (self.owned[&partition].log, self.rules.group.clone());
+                        self.outbox.extras.push(CopyRecord::Source {
+                            partition: partition.clone(),
+                            log,
+                            group,
+                        });
                     }
                     self.restore_of(&partition).step = Step::Fencing { epoch };
                 }

@@ -66,7 +66,9 @@ impl Owner {
                     Output::Check(_) => {
                         let known = self.keeper.rules.copy.clone().unwrap();
                         self.keeper.handle(match copy.id() {
-                            id if id == known.id => Request::SameCopy { missing: self.missing.clone() },
+                            id if id == known.id => {
+                                Request::SameCopy { missing: self.missing.clone(), offsets: id.offsets }
+                            }
                             id => Request::NewCopy(CopyRules { id, ..known }),
                         });
                     }
@@ -100,6 +102,7 @@ impl Owner {
 fn rules() -> Rules {
     let lease = Duration::from_secs(1);
     Rules {
+        group: "billing".into(),
         strict: true,
         max_bytes: u64::MAX,
         max_replay_bytes: u64::MAX,

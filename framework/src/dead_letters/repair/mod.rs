@@ -35,6 +35,7 @@ impl Store {
     pub(crate) fn open_stopped(path: &Path) -> Result<Self, Error> {
         let (directory, owner) = Directory::visit(path)?;
         let rules = Rules {
+            group: owner.group,
             strict: owner.strict,
             max_bytes: owner.max_bytes,
             max_replay_bytes: 0,

@@ -17,8 +17,8 @@ impl Admin {
     pub async fn describe_group(&self, name: &str) -> Result<Group, Error> {
         check_group_name(name)?;
         let doing = format!("read the group {name}");
-        let mut group = self.ask(&doing, |client| requests::describe_group(client, name)).await?;
-        let commits = self.ask(&doing, |client| requests::commits(client, name)).await?;
+        let mut group = self.ask(&doing, |client| requests::describe_group(client, name, None)).await?;
+        let commits = self.ask(&doing, |client| requests::commits(client, name, None)).await?;
 
         let mut partitions = Partitions::default();
         for commit in commits.into_iter().filter(|commit| commit.offset >= 0) {

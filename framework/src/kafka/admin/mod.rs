@@ -1,6 +1,7 @@
 //! Topics and consumer groups on any Kafka cluster.
 
 mod call;
+mod coordinator;
 mod groups;
 mod requests;
 mod reset;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
 use tokio::time::{Instant, sleep};
@@ -50,6 +52,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 pub struct Admin {
     client: PolledClient,
     cluster_id: Arc<str>,
+    /// The broker that last answered for a group.
+    coordinator: Arc<Mutex<Option<i32>>>,
 }
 
 impl Admin {
@@ -63,7 +67,7 @@ impl Admin {
         // Asking about a topic must never create it.
         config.set("allow.auto.create.topics", "false");
         let client = PolledClient::open(&config, Context::quiet(connection))?;
-        let mut admin = Self { client, cluster_id: Arc::default() };
+        let mut admin = Self { client, cluster_id: Arc::default(), coordinator: Arc::default() };
         tokio::select! {
             biased;
             answer = admin.first_answer() => answer?,

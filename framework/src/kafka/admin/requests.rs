@@ -260,17 +260,30 @@ pub(super) fn list_groups(client: &PolledClient) -> Started<'_, Vec<GroupSummary
 }
 
 /// The group and its members, without its partitions.
-pub(super) fn describe_group<'a>(client: &'a PolledClient, group: &str) -> Started<'a, Group> {
+pub(super) fn describe_group<'a>(
+    client: &'a PolledClient,
+    group: &str,
+    broker: Option<i32>,
+) -> Started<'a, Group> {
     let name = c_string(group)?;
     // SAFETY: see the top of this file.
     unsafe {
         Call::start(
             client,
             |native, options, queue| {
+                send_to(options, broker);
                 sys::rd_kafka_DescribeConsumerGroups(native, &mut name.as_ptr(), 1, options, queue)
             },
             read_group,
         )
+    }
+}
+
+/// Without a broker, librdkafka finds the group's coordinator.
+unsafe fn send_to(options: *mut sys::rd_kafka_AdminOptions_t, broker: Option<i32>) {
+    if let Some(broker) = broker {
+        // SAFETY: the options are alive, and an error text of no length is never written.
+        unsafe { sys::rd_kafka_AdminOptions_set_broker(options, broker, std::ptr::null_mut(), 0) };
     }
 }
 
@@ -324,7 +337,11 @@ fn group_state(state: sys::rd_kafka_consumer_group_state_t) -> GroupState {
     }
 }
 
-pub(super) fn commits<'a>(client: &'a PolledClient, group: &str) -> Started<'a, Vec<Place>> {
+pub(super) fn commits<'a>(
+    client: &'a PolledClient,
+    group: &str,
+    broker: Option<i32>,
+) -> Started<'a, Vec<Place>> {
     let name = c_string(group)?;
     // SAFETY: see the top of this file. A null list asks for every partition.
     unsafe {
@@ -333,6 +350,7 @@ pub(super) fn commits<'a>(client: &'a PolledClient, group: &str) -> Started<'a, 
         Call::start(
             client,
             |native, options, queue| {
+                send_to(options, broker);
                 sys::rd_kafka_ListConsumerGroupOffsets(native, &mut wanted.get(), 1, options, queue)
             },
             |event| read_group_result(items(sys::rd_kafka_ListConsumerGroupOffsets_result_groups, event)),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
 
-use super::{Admin, Group, Topic, call, is_not_found, requests};
+use super::{Admin, Topic, call, requests};
 use crate::Error;
 use crate::runtime::blocking;
 
@@ -40,19 +40,6 @@ impl Admin {
         Ok(known.collect())
     }
 
-    /// Whether Kafka has neither members nor commits for the group.
-    pub(crate) async fn is_blank_group(&self, name: &str) -> Result<bool, Error> {
-        let group = self.group_members(name).await;
-        if is_not_found(&group) {
-            return Ok(true);
-        } else if !group?.members.is_empty() {
-            return Ok(false);
-        }
-        let commits =
-            self.ask(&format!("read the group {name}"), |client| requests::commits(client, name)).await?;
-        Ok(commits.iter().all(|commit| commit.offset < 0))
-    }
-
     /// Offsets and dead letters mean nothing on another cluster. An empty id is one that is not known.
     pub(crate) fn check_cluster(&self, found: &str) -> Result<(), Error> {
         let expected = self.cluster_id();
@@ -63,10 +50,5 @@ impl Admin {
             "`brokers` led to the cluster {expected} at the start, and now leads to the cluster {found}; point it \
              back, or to move, check the group's offsets there and restart with dead_letters.adopt = true"
         )))
-    }
-
-    /// A group's state and members, in one request. Its `partitions` are left empty.
-    pub(crate) async fn group_members(&self, name: &str) -> Result<Group, Error> {
-        self.ask(&format!("read the group {name}"), |client| requests::describe_group(client, name)).await
     }
 }

@@ -214,7 +214,7 @@ impl Worker {
                 }
             }
             Event::WantsCommit => self.engine.commit_soon(),
-            Event::CopyRewritten => {
+            Event::CopyRewritten { .. } => {
                 let is_whole =
                     |&partition: &usize, pid: &mut Pid| *pid == self.pid && self.is_active(partition);
                 if outside.rewriters.extract_if(.., is_whole).count() > 0 {

@@ -134,7 +134,9 @@ impl Store {
         }
         let rules = outside.plan.rules.copy.clone().expect("only a copy is checked");
         if rules.id == self.copy {
-            return self.keeper.handle(Request::SameCopy { missing: BTreeSet::new() });
+            return self
+                .keeper
+                .handle(Request::SameCopy { missing: BTreeSet::new(), offsets: rules.id.offsets });
         }
         self.copy = rules.id.clone();
         self.answers = Pipe::new();

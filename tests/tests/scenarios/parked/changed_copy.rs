@@ -60,10 +60,11 @@ fn a_copy_that_lost_records_to_another_policy_is_reported_and_written_again() {
     set_policy(&s, "compact,delete");
     a.wait_to_log("set cleanup.policy=compact");
 
+    delete_all_records(&s);
+    a.wait_to_log(WHOLE_AGAIN);
+
     a.stop();
-    for (partition, offsets) in s.block_on(s.admin().describe_topic(&copy_topic(&s))).unwrap().offsets {
-        s.block_on(s.admin().delete_records(&copy_topic(&s), partition, offsets.end / 2)).unwrap();
-    }
+    delete_all_records(&s);
     set_policy(&s, "compact");
     let a = s.worker("a").start();
     a.wait_to_own(2);
@@ -143,6 +144,12 @@ fn parked_and_deleted() -> (Scenario, Worker) {
 
 fn delete_topic(s: &Scenario, name: &str) {
     s.block_on(s.admin().delete_topic(name)).unwrap();
+}
+
+fn delete_all_records(s: &Scenario) {
+    for (partition, offsets) in s.block_on(s.admin().describe_topic(&copy_topic(s))).unwrap().offsets {
+        s.block_on(s.admin().delete_records(&copy_topic(s), partition, offsets.end)).unwrap();
+    }
 }
 
 fn set_policy(s: &Scenario, policy: &str) {

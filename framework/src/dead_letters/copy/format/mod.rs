@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `layout` | [`Layout`], first in partition 0 |
 //! | `fence/<topic>:<partition>` | the epoch of that partition's owner, in decimal |
-//! | `source/<topic>:<partition>` | the id that its topic had then, in hexadecimal, or 0 |
+//! | `source/<topic>:<partition>` | the id that its topic had then, in hexadecimal or 0, a space, and the owner's group |
 //! | `entry/<id>/<epoch>` | [`CopiedEntry`], or a tombstone |
 
 #[cfg(test)]
@@ -46,10 +46,11 @@ pub(crate) enum CopyRecord {
         partition: TopicPartition,
         epoch: u64,
     },
-    /// The group has consumed this life of the partition's topic.
+    /// This group has consumed this life of the partition's topic.
     Source {
         partition: TopicPartition,
         log: LogId,
+        group: String,
     },
     Entry {
         id: RecordId,
@@ -88,7 +89,7 @@ impl CopyRecord {
     pub(crate) fn value(&self) -> Option<Vec<u8>> {
         match self {
             Self::Fence { epoch, .. } => Some(epoch.to_string().into()),
-            Self::Source { log, .. } => Some(format!("{:x}", log.0).into()),
+            Self::Source { log, group, .. } => Some(format!("{:x} {group}", log.0).into()),
             Self::Entry { entry, .. } => entry.as_ref().map(|entry| entry.encode_to_vec()),
         }
     }
@@ -113,8 +114,9 @@ impl CopyRecord {
     }
 
     fn decode_source(name: &[u8], value: Option<&[u8]>) -> Option<Self> {
-        let log = u128::from_str_radix(str::from_utf8(value.unwrap_or(b"0")).ok()?, 16).ok()?;
-        Some(Self::Source { partition: parse_partition(name)?, log: LogId(log) })
+        let (log, group) = str::from_utf8(value.unwrap_or(b"0 ")).ok()?.split_once(' ')?;
+        let log = LogId(u128::from_str_radix(log, 16).ok()?);
+        Some(Self::Source { partition: parse_partition(name)?, log, group: group.into() })
     }
 
     fn decode_entry(name: &[u8], value: Option<&[u8]>) -> Option<Self> {

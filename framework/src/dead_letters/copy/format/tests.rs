@@ -40,7 +40,7 @@ fn the_fence_of_version_1_opens() {
 fn the_source_of_version_1_opens() {
     let (partition, log) =
         (TopicPartition::new("orders", 3), LogId(0x0123_4567_89ab_cdef_0011_2233_4455_6677));
-    assert_eq!(open(SOURCE), CopyRecord::Source { partition, log });
+    assert_eq!(open(SOURCE), CopyRecord::Source { partition, log, group: "billing".into() });
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The copy, or the partition, goes away under the keeper.
 
 use super::*;
+use crate::dead_letters::copy::CopyOffsets;
 
 impl Owner {
     fn with_entry(copy: &mut CopyLog) -> Self {
@@ -36,6 +37,9 @@ fn entries_leave_the_disk_only_if_the_copy_is_still_the_same() {
         owner.keeper.handle(Request::Release(partition(), Parting::Moved));
         owner.settle(copy);
         assert_eq!(owner.has_entry(&record()), is_deleted);
+        let is_warned =
+            owner.events.iter().any(|event| matches!(event, Event::CopyRewritten { left_out: 1 }));
+        assert_eq!(is_warned, is_deleted);
     }
 }
 
@@ -50,7 +54,7 @@ fn a_check_that_began_before_the_release_allows_no_purge() {
     copy.delete();
     owner.keeper.handle(Request::Release(partition(), Parting::Moved));
     owner.keeper.poll(owner.now).unwrap();
-    owner.keeper.handle(Request::SameCopy { missing: BTreeSet::new() });
+    owner.keeper.handle(Request::SameCopy { missing: BTreeSet::new(), offsets: CopyOffsets::default() });
     owner.settle(copy);
     assert!(owner.has_entry(&record()));
 }
@@ -121,5 +125,26 @@ fn a_drainer_writes_no_fence_for_a_partition_that_exists() {
         drainer.now.instant += Duration::from_secs(1);
         drainer.settle(copy);
         assert_eq!((copy.fence > fence, drainer.has_entry(&record())), (!exists, !exists));
+    }
+}
+
+#[test]
+fn a_start_keeps_the_entries_if_the_copy_has_lost_records_at_either_end() {
+    let offsets = |first, end| CopyOffsets { firsts: [(0, first)].into(), ends: [(0, end)].into() };
+    for (found, is_kept) in
+        [(offsets(0, 9), false), (offsets(0, 12), false), (offsets(0, 8), true), (offsets(1, 12), true)]
+    {
+        let copy = &mut CopyLog::default();
+        let mut owner = Owner::with_entry(copy);
+        owner.keeper.handle(Request::SameCopy { missing: BTreeSet::new(), offsets: offsets(0, 9) });
+        owner.settle(copy);
+
+        let mut rules = rules();
+        rules.copy.as_mut().unwrap().id.offsets = found.clone();
+        let mut restarted = Owner::open(owner.disk, rules);
+        restarted.keeper.poll(restarted.now).unwrap();
+        restarted.keeper.handle(Request::SameCopy { missing: BTreeSet::new(), offsets: found });
+        restarted.keeper.poll(restarted.now).unwrap();
+        assert_eq!(restarted.has_entry(&record()), is_kept);
     }
 }
