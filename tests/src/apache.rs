@@ -10,17 +10,15 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, LazyLock};
 
 pub use security::{Listener, Operation, PASSWORD, Resource, USER, unsecured_token};
 pub use wire::{Connection, text};
 
+use crate::Proxy;
+
 /// The path of `scripts/kafka`.
 pub const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka");
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A running cluster, whose nodes are numbered from 1. It creates no topic by itself.
 ///
@@ -48,6 +46,21 @@ impl Cluster {
     /// Starts three nodes that keep three copies of each partition and go on without any one node.
     pub fn three_nodes() -> Self {
         Self::start(&["--nodes=3"])
+    }
+
+    /// Starts three nodes, and a proxy for each. A client that bootstraps from the proxies uses only them, and one
+    /// that starts from [`bootstrap`](Self::bootstrap) never does.
+    pub fn three_nodes_with_proxies() -> (Self, Vec<Arc<Proxy>>) {
+        let listeners = [(); 3].map(|()| Proxy::reserve());
+        let advertised = listeners.each_ref().map(|listener| listener.local_addr().unwrap().to_string());
+        let cluster = Self::start(&["--nodes=3", &format!("--proxies={}", advertised.join(","))]);
+        let upstreams = cluster.addresses["PROXIED"].iter().map(|address| address.parse().unwrap());
+        let proxies = listeners
+            .into_iter()
+            .zip(upstreams)
+            .map(|(listener, node)| Arc::new(Proxy::serve(listener, node)));
+        let proxies = proxies.collect();
+        (cluster, proxies)
     }
 
     /// Starts one node with every [`Listener`]. Their users may do only what they are [granted](Self::grant).
@@ -102,18 +115,6 @@ pub fn output_of(command: &mut Command) -> String {
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{command:?} failed with {}:\n{stdout}{stderr}", output.status);
     stdout.into_owned()
-}
-
-/// Asks again until there is an answer, since Kafka applies many changes after it has acknowledged them.
-pub fn wait_for<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(answer) = answer() {
-            return answer;
-        }
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} for {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 /// A directory and a process group that do not outlive this process.

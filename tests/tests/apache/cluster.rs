@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
-use pawl_tests::apache::{Cluster, Listener, Operation, Resource, SCRIPT, USER, unsecured_token, wait_for};
+use pawl_tests::apache::{Cluster, Listener, Operation, Resource, SCRIPT, USER, unsecured_token};
+use pawl_tests::wait_for;
 use rdkafka::client::OAuthToken;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};

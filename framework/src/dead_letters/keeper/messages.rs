@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::Keeper;
-use crate::dead_letters::copy::{CopyId, CopyRecord};
+use crate::dead_letters::copy::{CopyId, CopyOffsets, CopyRecord};
 use crate::engine::{Assignment, StoreEvent, StoreRequest};
 use crate::{Error, TopicPartition};
 
@@ -62,6 +62,7 @@ pub(crate) enum Request {
     /// Answers [`Output::Check`]: the copy is the same one, and these of the partitions do not exist.
     SameCopy {
         missing: BTreeSet<TopicPartition>,
+        offsets: CopyOffsets,
     },
     /// Answers [`Output::Check`]: this is the copy now, and no earlier read or write will be answered.
     NewCopy(CopyRules),

@@ -1,4 +1,3 @@
-use super::call::Place;
 use super::topics::ByPartition;
 use super::{Admin, Group, GroupPartition, GroupSummary, requests};
 use crate::Error;
@@ -14,8 +13,8 @@ impl Admin {
     /// A group's members, and its progress on every topic that it has committed on or been assigned.
     pub async fn describe_group(&self, name: &str) -> Result<Group, Error> {
         check_group_name(name)?;
-        let mut group = self.group_members(name).await?;
-        let commits = self.group_commits(name).await?;
+        let mut group = self.group_members(name, None).await?;
+        let commits = self.group_commits(name, None).await?;
 
         let mut partitions = ByPartition::new();
         for commit in commits {
@@ -44,13 +43,6 @@ impl Admin {
     pub async fn delete_group(&self, name: &str) -> Result<(), Error> {
         check_group_name(name)?;
         self.change(&format!("delete the group {name}"), |client| requests::delete_group(client, name)).await
-    }
-
-    /// Only the partitions that have a commit.
-    pub(super) async fn group_commits(&self, name: &str) -> Result<Vec<Place>, Error> {
-        let places =
-            self.ask(&format!("read the group {name}"), |client| requests::commits(client, name)).await?;
-        Ok(places.into_iter().filter(|place| place.offset >= 0).collect())
     }
 }
 

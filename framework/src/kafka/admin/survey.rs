@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
 
-use super::{Admin, Group, Topic, call, is_not_found, requests};
+use super::{Admin, Topic, call};
 use crate::config::Subscription;
 use crate::runtime::blocking;
 use crate::{Error, ErrorKind};
@@ -56,14 +56,6 @@ impl Admin {
         Ok(known.collect())
     }
 
-    /// Whether Kafka has neither members nor commits for the group.
-    pub(crate) async fn is_blank_group(&self, name: &str) -> Result<bool, Error> {
-        match self.group_members(name).await {
-            missing if is_not_found(&missing) => Ok(true),
-            group => Ok(group?.members.is_empty() && self.group_commits(name).await?.is_empty()),
-        }
-    }
-
     /// Offsets and dead letters mean nothing on another cluster. An empty id is one that is not known.
     pub(crate) fn check_cluster(&self, found: &str) -> Result<(), Error> {
         let expected = self.cluster_id();
@@ -74,11 +66,6 @@ impl Admin {
             "`brokers` led to the cluster {expected} at the start, and now leads to the cluster {found}; point it \
              back, or to move, check the group's offsets there and restart with dead_letters.adopt = true"
         )))
-    }
-
-    /// A group's state and members, in one request. Its `partitions` are left empty.
-    pub(crate) async fn group_members(&self, name: &str) -> Result<Group, Error> {
-        self.ask(&format!("read the group {name}"), |client| requests::describe_group(client, name)).await
     }
 }
 

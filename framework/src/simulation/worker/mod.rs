@@ -213,7 +213,7 @@ impl Worker {
                 }
             }
             StoreEvent::WantsCommit => self.engine.commit_soon(),
-            StoreEvent::CopyRewritten => {
+            StoreEvent::CopyRewritten { .. } => {
                 let is_whole =
                     |&partition: &usize, pid: &mut Pid| *pid == self.pid && self.is_active(partition);
                 if outside.rewriters.extract_if(.., is_whole).count() > 0 {

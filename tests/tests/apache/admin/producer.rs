@@ -3,7 +3,8 @@ use std::process::Command;
 
 use pawl::admin::NewTopic;
 use pawl::{ErrorKind, Message};
-use pawl_tests::apache::{Cluster, SCRIPT, output_of, wait_for};
+use pawl_tests::apache::{Cluster, SCRIPT, output_of};
+use pawl_tests::wait_for;
 use rdkafka::Message as _;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{Headers, OwnedMessage};

@@ -1,6 +1,7 @@
 //! Chapters on who may commit, and on what is kept of a commit.
 
-use pawl_tests::apache::{text, wait_for};
+use pawl_tests::apache::text;
+use pawl_tests::wait_for;
 
 use super::compare;
 use super::member::{Member, position};

@@ -11,7 +11,8 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, FetchRequest, FetchResponse, InitProducerIdRequest, InitProducerIdResponse,
     ListOffsetsRequest, OffsetForLeaderEpochRequest, ProduceRequest,
 };
-use pawl_tests::apache::{text, wait_for};
+use pawl_tests::apache::text;
+use pawl_tests::wait_for;
 
 use super::batch;
 use super::peer::{Peer, TIMEOUT_MS, outcome, sorted};
