@@ -11,9 +11,8 @@ use rdkafka::message::Message;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
 use crate::history::timestamp_of;
+use crate::waiting::PATIENCE;
 use crate::{Act, Scenario, Sent, Serial};
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A record to produce.
 #[derive(Clone, Debug)]

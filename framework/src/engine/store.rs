@@ -56,8 +56,10 @@ pub(crate) enum StoreEvent {
     Restored(Assignment, Restored),
     /// A restore waits for proof of membership.
     WantsCommit,
-    /// A new copy has got the entries of every partition that the worker owns.
-    CopyRewritten,
+    /// A new copy has got the entries of every partition that the worker owns. So many others are on this disk alone.
+    CopyRewritten {
+        left_out: u64,
+    },
     /// Entries are exhausted, and their notices wait.
     Exhausted(u64),
     /// The store has no room to park this record, or with `None` has room again.

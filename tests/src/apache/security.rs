@@ -9,7 +9,8 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::{CreateAclsRequest, DescribeAclsRequest};
 use serde_json::json;
 
-use super::{Cluster, Connection, text, wait_for};
+use super::{Cluster, Connection, text};
+use crate::wait_for;
 
 /// Who the settings of [`Listener::Scram`] and [`Listener::MutualTls`] log in as.
 pub const USER: &str = "pawl";

@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use pawl::admin::{Admin, GroupState, NewTopic, Position, Reset};
 use pawl::{Connection, Error, ErrorKind, Message, Producer};
-use pawl_tests::apache::{Cluster, SCRIPT, output_of, wait_for};
+use pawl_tests::apache::{Cluster, SCRIPT, output_of};
+use pawl_tests::wait_for;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 

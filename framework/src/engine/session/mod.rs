@@ -225,7 +225,12 @@ impl Session {
             }
             StoreEvent::Restored(assignment, restored) => self.take_restored(&assignment, restored),
             StoreEvent::WantsCommit => self.commit_soon(),
-            StoreEvent::CopyRewritten => tracing::info!("the topic copy is whole again"),
+            StoreEvent::CopyRewritten { left_out: 0 } => tracing::info!("the topic copy is whole again"),
+            StoreEvent::CopyRewritten { left_out } => tracing::error!(
+                entries = left_out,
+                "the topic copy still lacks dead letters that are on this disk alone, since their partitions are not \
+                 this worker's; keep the disk until it has owned them again, or export them and import them at their owner"
+            ),
             StoreEvent::Exhausted(count) => {
                 self.counts.exhausted += count;
                 self.actions.push_back(Action::Notify);

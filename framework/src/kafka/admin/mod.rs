@@ -1,6 +1,7 @@
 //! Topics and consumer groups on any Kafka cluster.
 
 mod call;
+mod coordinator;
 mod groups;
 mod requests;
 mod reset;
@@ -9,22 +10,27 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod types;
 
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
 use tokio::time::{Instant, sleep};
 
 use self::call::{Call, Fault};
-pub use self::groups::{Group, GroupPartition, GroupState, GroupSummary, Member};
 pub use self::reset::{Move, Position, Reset, ResetPlan};
-pub use self::topics::{NewTopic, Partition, Topic, TopicConfig, TopicDetails, TopicId};
-use super::client::{self, Context, Role};
+pub use self::types::{
+    Group, GroupPartition, GroupState, GroupSummary, Member, NewTopic, Partition, Topic, TopicConfig,
+    TopicDetails, TopicId,
+};
+use super::client::{self, Context};
 use super::polled::PolledClient;
+use super::role::Role;
 use crate::{Connection, Error, ErrorKind};
 
 /// How long a broker that refuses connections is given to start.
@@ -50,6 +56,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 pub struct Admin {
     client: PolledClient,
     cluster_id: Arc<str>,
+    /// The broker that last answered for a group.
+    coordinator: Arc<Mutex<Option<i32>>>,
 }
 
 impl Admin {
@@ -63,7 +71,7 @@ impl Admin {
         // Asking about a topic must never create it.
         config.set("allow.auto.create.topics", "false");
         let client = PolledClient::open(&config, Context::quiet(connection))?;
-        let mut admin = Self { client, cluster_id: Arc::default() };
+        let mut admin = Self { client, cluster_id: Arc::default(), coordinator: Arc::default() };
         tokio::select! {
             biased;
             answer = admin.first_answer() => answer?,
@@ -196,15 +204,6 @@ fn is_passing(code: Code) -> bool {
             | Code::NotLeaderForPartition
             | Code::OffsetNotAvailable
     )
-}
-
-/// For the little that librdkafka offers only in a blocking form.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?
 }
 
 fn is_not_found<T>(result: &Result<T, Error>) -> bool {

@@ -1,4 +1,5 @@
 //! The worker's consumer. Nothing here blocks on the network, except where it says so.
+#![allow(unsafe_code)]
 
 mod commits;
 mod context;
@@ -24,7 +25,8 @@ use self::context::GroupContext;
 use self::partition_queue::PartitionQueue;
 use self::queue::Queue;
 use self::reader::Reader;
-use super::client::{self, Role};
+use super::client;
+use super::role::Role;
 use crate::engine::{Fetched, PartitionId, Rebalance};
 use crate::model::Commit;
 use crate::runtime::{DriverWaker, spawn_thread};
@@ -79,7 +81,7 @@ impl Consumer {
         let defaults = [&[("group.id", &*config.group)], CONSUMER_DEFAULTS].concat();
         let client: Arc<Client> = client::settings(&connection, Role::Consumer, &defaults)
             .create_with_context::<_, Client>(GroupContext::new(&connection))
-            .map_err(|error| client::Context::quiet(&connection).explain("open the consumer", error))?
+            .map_err(|error| <client::Context>::quiet(&connection).explain("open the consumer", error))?
             .into();
         let native = client.client().native_ptr();
         // SAFETY: both handles are new, and of this client.

@@ -15,7 +15,8 @@ use kafka_protocol::messages::{
     LeaveGroupRequest, ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::StrBytes;
-use pawl_tests::apache::{text, wait_for};
+use pawl_tests::apache::text;
+use pawl_tests::wait_for;
 
 use super::peer::{OK, Peer, error, outcome, sorted};
 

@@ -10,7 +10,8 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{ApiKey, CreateTopicsRequest, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
-use pawl_tests::apache::{Connection, text, wait_for};
+use pawl_tests::apache::{Connection, text};
+use pawl_tests::wait_for;
 
 use super::records::LATEST;
 
