@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::disk::{Disk, Seal, TABLES, patiently, sync_path};
+use super::disk::{AUDIT_LIMITS, Checkpoint, Disk, TABLES, patiently, sync_path};
 use super::tables::Tables;
 use crate::{Error, ErrorKind};
 
@@ -59,7 +59,9 @@ impl Directory {
         read_manifest(path)?;
         let mut directory = Self::lock(path)?;
         match read_manifest(path)? {
-            None => Seal::create(path).and_then(|()| write_manifest(&directory.path, owner)).map_err(fail)?,
+            None => Checkpoint::create(path)
+                .and_then(|()| write_manifest(&directory.path, owner))
+                .map_err(fail)?,
             Some(earlier) if earlier == *owner => {}
             Some(earlier) => {
                 if !adopt {
@@ -87,7 +89,7 @@ impl Directory {
 
     /// The tables keep the lock for as long as anybody reads them.
     pub(crate) fn into_tables(self) -> Result<Arc<dyn Tables>, Error> {
-        let disk = Disk::open(&self.path, self.lock)?;
+        let disk = Disk::open(&self.path, self.lock, AUDIT_LIMITS)?;
         if let Some(owner) = &self.new_owner {
             write_manifest(&self.path, owner).map_err(|error| cannot_open(&self.path, &error))?;
         }

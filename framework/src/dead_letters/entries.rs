@@ -1,14 +1,17 @@
 //! Reads entries, from any thread.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use prost::Message;
 
+use super::counts::EntryCounts;
+use super::discards::Discards;
 use super::format::{self, Body, State};
 use super::keys::{self, Table};
-use super::repair::Discards;
-use super::tables::Tables;
+use super::tables::{Rows, Tables};
 use crate::{Error, RecordId, TopicPartition};
 
 /// A body is stored in pieces. sled rewrites a whole page of 16 rows to change one, and keeps it in memory.
@@ -17,17 +20,22 @@ pub(super) const PIECE_BYTES: usize = 4096;
 /// What is read here may be newer than the last sync.
 #[derive(Clone, Debug)]
 pub(crate) struct Entries {
-    pub(crate) tables: Arc<dyn Tables>,
+    tables: Arc<dyn Tables>,
+    pub(crate) counts: Arc<Mutex<EntryCounts>>,
     pub(super) discards: Arc<Mutex<Discards>>,
 }
 
 impl Entries {
     pub(crate) fn new(tables: Arc<dyn Tables>) -> Self {
-        Self { tables, discards: Arc::default() }
+        Self { tables, counts: Arc::default(), discards: Arc::default() }
     }
 
     pub(crate) fn state(&self, id: &RecordId) -> Result<Option<State>, Error> {
-        self.tables.get(&Table::States.of(id))?.map(|bytes| format::decode(&bytes)).transpose()
+        self.read(Table::States.of(id))
+    }
+
+    pub(crate) fn was_discarded(&self, id: &RecordId) -> bool {
+        self.discards.lock().contains(id)
     }
 
     /// `None` if the entry has left, or has been corrected, since `state` was read.
@@ -80,9 +88,34 @@ impl Entries {
         self.tables.scan(Table::Lanes.key().number(lane).all()).map(|row| keys::id_in(&row?.1))
     }
 
+    /// Whether the entry has a place in a lane, and not the first.
+    pub(super) fn has_earlier(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
+        let Some(lane) = state.ordered_lane() else { return Ok(false) };
+        Ok(self.lane(lane).next().transpose()?.is_some_and(|first| first != *id))
+    }
+
     pub(super) fn last_offset(&self, partition: &TopicPartition) -> Result<Option<i64>, Error> {
         let last = self.ids(Table::States.key().partition(partition).all()).next_back().transpose()?;
         Ok(last.map(|id| id.offset()))
+    }
+
+    pub(super) fn by_partition<M: Message + Default>(
+        &self,
+        table: Table,
+    ) -> Result<BTreeMap<TopicPartition, M>, Error> {
+        let rows = self.scan(table.key().all()).map(|row| {
+            let (key, value) = row?;
+            Ok((keys::partition_in(&key)?, format::decode(&value)?))
+        });
+        rows.collect()
+    }
+
+    pub(super) fn read<M: Message + Default>(&self, key: impl Into<Vec<u8>>) -> Result<Option<M>, Error> {
+        self.tables.get(&key.into())?.map(|bytes| format::decode(&bytes)).transpose()
+    }
+
+    pub(super) fn scan(&self, keys: Range<Vec<u8>>) -> Rows<'_> {
+        self.tables.scan(keys)
     }
 }
 

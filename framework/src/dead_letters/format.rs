@@ -41,12 +41,12 @@ pub(crate) struct State {
     /// The hash of the record's key, or of the lane key that the user computes.
     #[prost(fixed64, optional, tag = 9)]
     pub(crate) lane: Option<u64>,
-    /// Whether it has a place in its lane's order, which is by era, leader epoch and offset.
+    /// Whether it has a place in its lane's order, which is by the topic's life, leader epoch and offset.
     #[prost(bool, tag = 10)]
     pub(crate) ordered: bool,
     /// Rises within a lane each time that the topic is re-created.
     #[prost(uint32, tag = 11)]
-    pub(crate) era: u32,
+    pub(crate) topic_life: u32,
     #[prost(sint32, tag = 12)]
     pub(crate) leader_epoch: i32,
     /// Half of the topic's id, or zero.

@@ -18,7 +18,7 @@ pub(crate) enum Table {
     Due = b'd',
     /// id → nothing, for each entry that is out
     Out = b'o',
-    /// lane, era, leader epoch, offset, digest → id, for each entry that has a place in its lane
+    /// lane, topic's life, leader epoch, offset, digest → id, for each entry that has a place in its lane
     Lanes = b'l',
     /// id → nothing, for each entry that was removed here but not yet from the topic copy
     Removed = b'x',
@@ -58,11 +58,7 @@ impl Table {
 
 impl Key {
     pub(crate) fn partition(self, partition: &TopicPartition) -> Self {
-        self.topic(partition.topic()).bytes(&partition.partition().to_be_bytes())
-    }
-
-    pub(crate) fn topic(self, topic: &str) -> Self {
-        self.bytes(topic.as_bytes()).bytes(&[0])
+        self.bytes(partition.topic().as_bytes()).bytes(&[0]).bytes(&partition.partition().to_be_bytes())
     }
 
     pub(crate) fn number(self, number: u64) -> Self {
@@ -79,7 +75,9 @@ impl Key {
         let mut end = self.0.clone();
         // The table's letter is never 0xff.
         while end.pop_if(|byte| *byte == u8::MAX).is_some() {}
-        end.last_mut().into_iter().for_each(|byte| *byte += 1);
+        if let Some(byte) = end.last_mut() {
+            *byte += 1;
+        }
         self.0..end
     }
 
@@ -114,8 +112,9 @@ pub(super) fn due(id: &RecordId, due_at: i64) -> Vec<u8> {
 }
 
 pub(super) fn lane_place(id: &RecordId, lane: u64, state: &State) -> Vec<u8> {
-    let epochs = u64::from(state.era) << 32 | u64::from(state.leader_epoch.saturating_add(1) as u32);
-    Table::Lanes.key().number(lane).number(epochs).place(id).into()
+    let life_and_leader =
+        u64::from(state.topic_life) << 32 | u64::from(state.leader_epoch.saturating_add(1) as u32);
+    Table::Lanes.key().number(lane).number(life_and_leader).place(id).into()
 }
 
 /// The id in a key that starts with a partition and ends with an offset and a digest.

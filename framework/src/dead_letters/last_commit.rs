@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use prost::Message;
 
 use super::entries::Entries;
-use super::format;
-use super::keys::{self, Table};
+use super::keys::Table;
 use super::tables::Batch;
 use crate::model::{Commit, LogId};
 use crate::{Error, TopicPartition};
@@ -68,8 +67,7 @@ impl Entries {
         group: &str,
         partition: &TopicPartition,
     ) -> Result<Option<LastCommit>, Error> {
-        let row = self.tables.get(&Vec::from(Table::Commits.key().partition(partition)))?;
-        let last = row.map(|bytes| format::decode::<LastCommit>(&bytes)).transpose()?;
+        let last = self.read::<LastCommit>(Table::Commits.key().partition(partition))?;
         Ok(last.filter(|last| last.group == group))
     }
 
@@ -77,16 +75,5 @@ impl Entries {
         let mut commits = self.by_partition::<LastCommit>(Table::Commits)?;
         commits.retain(|_, last| last.group == group);
         Ok(commits)
-    }
-
-    pub(super) fn by_partition<M: Message + Default>(
-        &self,
-        table: Table,
-    ) -> Result<BTreeMap<TopicPartition, M>, Error> {
-        let rows = self.tables.scan(table.key().all()).map(|row| {
-            let (key, value) = row?;
-            Ok((keys::partition_in(&key)?, format::decode(&value)?))
-        });
-        rows.collect()
     }
 }

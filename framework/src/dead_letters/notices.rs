@@ -32,7 +32,7 @@ pub(crate) enum Channel {
 impl Channel {
     /// The first notices that wait.
     pub(crate) fn pending(self, entries: &Entries, limit: usize) -> Result<Vec<Exhausted>, Error> {
-        let notices = entries.tables.scan(self.table().key().all()).take(limit).map(|row| {
+        let notices = entries.scan(self.table().key().all()).take(limit).map(|row| {
             let (key, value) = row?;
             let Stored { attempts, error } = format::decode(&value)?;
             Ok(Exhausted { id: keys::id_in(&key)?, attempts, error })
@@ -45,8 +45,7 @@ impl Channel {
         let mut rows = Batch::new();
         for notice in notices {
             let key = self.table().of(&notice.id);
-            let stored =
-                entries.tables.get(&key)?.map(|value| format::decode::<Stored>(&value)).transpose()?;
+            let stored = entries.read::<Stored>(key.clone())?;
             rows.extend(stored.filter(|stored| stored.attempts == notice.attempts).map(|_| (key, None)));
         }
         Ok(rows)

@@ -7,17 +7,16 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{oneshot, watch};
 
-use super::copy::{Courier, News, OpenCopy};
+use super::copy::{CopyLink, LinkMessage, OpenCopy};
 use super::directory::Directory;
 use super::entries::Entries;
-use super::keeper::{Assignment, Keeper, Now, Output, Reach, Reply, Request, Rules, StoreEvent, Visit};
+use super::keeper::{Assignment, Command, Keeper, Now, Output, Reply, Request, Rules, Scope, StoreEvent};
 use super::notices::{Channel, Exhausted};
-use super::tally::Tally;
 use crate::engine::StoreRequest;
 use crate::model::LogId;
+use crate::status::DeadLetterCounts;
 use crate::{Error, ErrorKind, TopicPartition};
 
 /// Due times are on the calendar, which can jump, so the writer never sleeps on one for longer than this.
@@ -27,9 +26,8 @@ const RESTORE_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 /// Clones share the store. Its directory stays locked until it is closed and the last clone is dropped.
 #[derive(Clone, Debug)]
 pub(crate) struct Store {
-    pub(super) entries: Entries,
-    inbox: Arc<Closer>,
-    tally: Arc<Mutex<Tally>>,
+    entries: Entries,
+    inbox: Arc<Inbox>,
     path: Arc<PathBuf>,
     is_copied: bool,
     /// Why the writer failed. The channel closes when the writer has ended.
@@ -37,29 +35,17 @@ pub(crate) struct Store {
 }
 
 /// The writer's queue. What fills it has limits of its own: the engine's buffer, and callers that await
-/// their answers.
-#[derive(Clone, Debug)]
-pub(super) struct Inbox(Sender<Input>);
-
-/// Closes the store when its last clone is dropped. The topic copy's inboxes do not keep it open.
+/// their answers. Dropping it closes the store.
 #[derive(Debug)]
-struct Closer(Inbox);
+struct Inbox(Sender<Input>);
 
 #[derive(Debug)]
 enum Input {
     Request(Request),
-    Copy(News),
+    Link(LinkMessage),
     /// Answered between rounds, even while one waits for Kafka.
-    Look(oneshot::Sender<Reach>),
+    Look(oneshot::Sender<Scope>),
     Close(oneshot::Sender<()>),
-}
-
-/// Where the changes of a visit must be for it to count as done.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Durability {
-    /// For work that touches no entry. It is no worse off if a partition goes to another worker meanwhile.
-    Disk,
-    DiskAndCopy,
 }
 
 impl Store {
@@ -70,14 +56,23 @@ impl Store {
         copy: Option<OpenCopy>,
         events: impl Fn(StoreEvent) + Send + 'static,
     ) -> Result<Self, Error> {
-        let path = Arc::new(directory.path().to_owned());
-        let keeper = Keeper::open(directory.into_tables()?, rules)?;
+        let path = directory.path().to_owned();
+        Self::start(Keeper::open(directory.into_tables()?, rules)?, path, copy, events)
+    }
+
+    fn start(
+        keeper: Keeper,
+        path: PathBuf,
+        copy: Option<OpenCopy>,
+        events: impl Fn(StoreEvent) + Send + 'static,
+    ) -> Result<Self, Error> {
         let (sender, inputs) = mpsc::channel();
-        let (entries, tally) = (keeper.ledger.entries.clone(), keeper.ledger.tally.clone());
         let (failed, failure) = watch::channel(None);
-        let inbox = Arc::new(Closer(Inbox(sender)));
-        let store = Self { entries, inbox, tally, path, is_copied: copy.is_some(), failure };
-        let copy = copy.map(|copy| (copy, store.inbox.0.clone()));
+        let (entries, inbox) = (keeper.entries().clone(), Arc::new(Inbox(sender.clone())));
+        let store = Self { entries, inbox, path: Arc::new(path), is_copied: copy.is_some(), failure };
+        let copy = copy
+            .map(|copy| CopyLink::start(copy, move |message| drop(sender.send(Input::Link(message)))))
+            .transpose()?;
         crate::runtime::spawn_thread("pawl-store", move || {
             let written = panic::catch_unwind(AssertUnwindSafe(|| write(keeper, &inputs, copy, &events)));
             let panicked =
@@ -94,20 +89,17 @@ impl Store {
     }
 
     pub(crate) fn send(&self, request: StoreRequest) {
-        self.inbox.0.send(request.into());
+        self.inbox.send(Input::Request(request.into()));
     }
 
-    /// Runs `work` on the writer's thread, and returns once what it changed is durable.
-    pub(crate) async fn visit<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Keeper, Now) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        self.await_answer(self.inbox.0.visit(Durability::DiskAndCopy, work)).await?
+    /// Returns once what was sent for the partition before this is durable.
+    pub(crate) async fn await_durable(&self, partition: TopicPartition) -> Result<(), Error> {
+        self.ask(|reply| Command::Barrier(partition, reply)).await
     }
 
     /// Which entries the worker answers for.
-    pub(super) async fn reach(&self) -> Result<Reach, Error> {
-        if self.is_copied { self.ask_writer().await } else { Ok(Reach::default()) }
+    pub(super) async fn scope(&self) -> Result<Scope, Error> {
+        if self.is_copied { self.ask_writer().await } else { Ok(Scope::default()) }
     }
 
     /// Takes over partitions that no longer exist, and returns once their entries have come from the copy.
@@ -124,16 +116,15 @@ impl Store {
     }
 
     /// Returns once the writer has come round, whatever Kafka does.
-    pub(crate) async fn ask_writer(&self) -> Result<Reach, Error> {
-        let (answer, reach) = oneshot::channel();
-        let _ = self.inbox.0.0.send(Input::Look(answer));
-        self.await_answer(reach).await
+    pub(crate) async fn ask_writer(&self) -> Result<Scope, Error> {
+        let (answer, scope) = oneshot::channel();
+        self.inbox.send(Input::Look(answer));
+        self.await_answer(scope).await
     }
 
     /// The first notices that wait on a channel.
     pub(crate) async fn notices(&self, channel: Channel, limit: usize) -> Result<Vec<Exhausted>, Error> {
-        let read = move |keeper: &mut Keeper, _| channel.pending(&keeper.ledger.entries, limit);
-        self.await_answer(self.inbox.0.visit(Durability::Disk, read)).await?
+        self.ask(|reply| Command::ReadNotices(channel, limit, reply)).await
     }
 
     pub(crate) async fn note_delivered(
@@ -141,16 +132,12 @@ impl Store {
         channel: Channel,
         notices: Vec<Exhausted>,
     ) -> Result<(), Error> {
-        let delete = move |keeper: &mut Keeper, _| {
-            let rows = channel.delivered(&keeper.ledger.entries, &notices)?;
-            keeper.ledger.write(rows)
-        };
-        self.await_answer(self.inbox.0.visit(Durability::Disk, delete)).await?
+        self.ask(|reply| Command::NoticesDelivered(channel, notices, reply)).await
     }
 
     /// Writes what is queued, and closes the store.
     pub(crate) async fn close(self) {
-        let closed = self.inbox.0.close();
+        let closed = self.inbox.close();
         drop(self);
         let _ = closed.await;
     }
@@ -159,12 +146,23 @@ impl Store {
         &self.entries
     }
 
-    pub(crate) fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock()
+    pub(crate) fn counts(&self) -> DeadLetterCounts {
+        self.entries.counts.lock().totals()
+    }
+
+    /// The age of the oldest waiting, held and exhausted entry.
+    pub(crate) fn oldest_ages(&self, now_millis: i64) -> [Duration; 3] {
+        self.entries.counts.lock().ages.oldest(now_millis)
     }
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub(super) async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.inbox.send(Input::Request(Request::Command(command(reply))));
+        self.await_answer(answer).await?
     }
 
     /// A writer that fails drops its answers before it can say why, so this then waits for the cause.
@@ -177,75 +175,22 @@ impl Store {
     }
 }
 
-#[cfg(test)]
-impl Store {
-    /// A store whose keeper the caller runs, and a function that passes the keeper what has been asked.
-    pub(super) fn without_thread(keeper: &Keeper) -> (Self, impl Fn(&mut Keeper) + use<>) {
-        let (sender, inputs) = mpsc::channel();
-        let (entries, tally) = (keeper.ledger.entries.clone(), keeper.ledger.tally.clone());
-        let inbox = Arc::new(Closer(Inbox(sender)));
-        let pass_on = move |keeper: &mut Keeper| {
-            for input in inputs.try_iter() {
-                match input {
-                    Input::Request(request) => keeper.handle(request),
-                    Input::Look(answer) => drop(answer.send(keeper.reach())),
-                    Input::Copy(_) | Input::Close(_) => {}
-                }
-            }
-        };
-        (
-            Self {
-                entries,
-                inbox,
-                tally,
-                path: Arc::default(),
-                is_copied: true,
-                failure: watch::channel(None).1,
-            },
-            pass_on,
-        )
-    }
-}
-
-impl Drop for Closer {
+impl Drop for Inbox {
     fn drop(&mut self) {
-        drop(self.0.close());
+        drop(self.close());
     }
 }
 
 impl Inbox {
     fn close(&self) -> oneshot::Receiver<()> {
         let (closer, closed) = oneshot::channel();
-        let _ = self.0.send(Input::Close(closer));
+        self.send(Input::Close(closer));
         closed
     }
 
     /// A writer that is gone has reported why, so nothing is lost by dropping the request.
-    pub(super) fn send(&self, request: Request) {
-        let _ = self.0.send(Input::Request(request));
-    }
-
-    pub(super) fn tell(&self, news: News) {
-        let _ = self.0.send(Input::Copy(news));
-    }
-
-    pub(super) fn visit<T: Send + 'static>(
-        &self,
-        durability: Durability,
-        work: impl FnOnce(&mut Keeper, Now) -> Result<T, Error> + Send + 'static,
-    ) -> oneshot::Receiver<Result<T, Error>> {
-        let (answer, receiver) = oneshot::channel();
-        self.send(Request::Visit(Visit(Box::new(move |keeper, now| {
-            let value = work(keeper, now)?;
-            Ok(Reply(Box::new(move |copied| {
-                let result = match durability {
-                    Durability::Disk => Ok(value),
-                    Durability::DiskAndCopy => copied.map(|()| value),
-                };
-                let _ = answer.send(result);
-            })))
-        }))));
-        receiver
+    fn send(&self, input: Input) {
+        let _ = self.0.send(input);
     }
 }
 
@@ -253,23 +198,17 @@ impl Inbox {
 fn write(
     mut keeper: Keeper,
     inputs: &Receiver<Input>,
-    copy: Option<(OpenCopy, Inbox)>,
+    mut copy: Option<CopyLink>,
     events: &impl Fn(StoreEvent),
 ) -> Result<Vec<oneshot::Sender<()>>, Error> {
-    let mut copy = copy.map(|(copy, inbox)| Courier::start(copy, inbox)).transpose()?;
     let mut closers = Vec::new();
     loop {
         keeper.poll(Now::read())?;
         while let Some(output) = keeper.poll_output() {
-            match (output, &mut copy) {
-                (Output::Event(event), _) => events(event),
-                (Output::Reply(Reply(reply), durable), _) => reply(durable),
-                (Output::Produce(records), Some(copy)) => copy.produce(records),
-                (Output::Read(assignment, from), Some(copy)) => copy.read(assignment, from),
-                (Output::Check(partitions), Some(copy)) => copy.check(partitions),
-                (Output::Produce(_) | Output::Read(..) | Output::Check(_), None) => {
-                    unreachable!("only a store with a copy uses it")
-                }
+            match output {
+                Output::Event(event) => events(event),
+                Output::Answer(answer, durable) => answer.send(durable),
+                Output::Copy(request) => copy.as_mut().expect("there is a copy").carry_out(request),
             }
         }
         if !closers.is_empty() {
@@ -282,13 +221,12 @@ fn write(
         for input in first.into_iter().chain(inputs.try_iter()) {
             match input {
                 Input::Request(request) => keeper.handle(request),
-                Input::Copy(news) => {
-                    let courier = copy.as_mut().expect("only a courier brings news");
-                    if let Some(request) = courier.hear(news)? {
-                        keeper.handle(request);
+                Input::Link(message) => {
+                    if let Some(answer) = copy.as_mut().expect("there is a copy").hear(message)? {
+                        keeper.hear(answer);
                     }
                 }
-                Input::Look(answer) => drop(answer.send(keeper.reach())),
+                Input::Look(answer) => drop(answer.send(keeper.scope())),
                 Input::Close(closer) => closers.push(closer),
             }
         }
@@ -298,17 +236,49 @@ fn write(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dead_letters::directory::Owner;
+    use crate::dead_letters::keeper::tests::rules;
+    use crate::dead_letters::tables::Memory;
+
+    impl Store {
+        /// A store whose keeper the caller runs, and a function that passes the keeper what has been asked.
+        pub(in crate::dead_letters) fn without_thread(
+            keeper: &Keeper,
+        ) -> (Self, impl Fn(&mut Keeper) + use<>) {
+            let (sender, inputs) = mpsc::channel();
+            let entries = keeper.entries().clone();
+            let inbox = Arc::new(Inbox(sender));
+            let pass_on = move |keeper: &mut Keeper| {
+                for input in inputs.try_iter() {
+                    match input {
+                        Input::Request(request) => keeper.handle(request),
+                        Input::Look(answer) => drop(answer.send(keeper.scope())),
+                        Input::Link(_) | Input::Close(_) => {}
+                    }
+                }
+            };
+            (
+                Self {
+                    entries,
+                    inbox,
+                    path: Arc::default(),
+                    is_copied: true,
+                    failure: watch::channel(None).1,
+                },
+                pass_on,
+            )
+        }
+    }
 
     #[tokio::test]
     async fn whoever_asks_a_failed_writer_learns_the_cause() {
-        let directory = tempfile::tempdir().unwrap();
-        let owner = Owner { cluster: "c".into(), group: "g".into(), strict: false, max_bytes: 1 << 20 };
-        drop(Directory::claim(directory.path(), &owner, false).unwrap());
-        let store = Store::open_stopped(directory.path()).unwrap();
+        let disk = Arc::new(Memory::default());
+        let keeper = Keeper::open(disk.clone(), Rules { copy: None, ..rules() }).unwrap();
+        let store = Store::start(keeper, PathBuf::new(), None, drop).unwrap();
+        store.ask_writer().await.unwrap();
+        disk.fail_after(0);
 
-        let during = store.visit(|_, _| Err::<(), _>(Error::new(ErrorKind::Store, "the disk is full"))).await;
-        assert_eq!(during.unwrap_err().to_string(), "the disk is full");
-        assert_eq!(store.ask_writer().await.unwrap_err().to_string(), "the disk is full");
+        let during = store.note_delivered(Channel::Local, Vec::new()).await;
+        assert_eq!(during.unwrap_err().to_string(), "the disk has failed");
+        assert_eq!(store.ask_writer().await.unwrap_err().to_string(), "the disk has failed");
     }
 }

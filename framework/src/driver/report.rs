@@ -10,7 +10,6 @@ use super::Driver;
 use super::extents::Extents;
 use super::sources::Sources;
 use crate::admin::Admin;
-use crate::dead_letters::Stage;
 use crate::engine::{Notice, PartitionView, Phase};
 use crate::kafka::Rebalance;
 use crate::runtime::Throttle;
@@ -60,10 +59,7 @@ impl Driver {
     }
 
     pub(super) fn dead_letter_counts(&self) -> DeadLetterCounts {
-        let tally = self.store.tally();
-        let [waiting, held, exhausted] =
-            [Stage::Waiting, Stage::Held, Stage::Exhausted].map(|stage| tally.count(stage));
-        DeadLetterCounts { waiting, held, exhausted, bytes: tally.bytes() }
+        self.store.counts()
     }
 
     pub(super) fn publish_metrics_if_due(&mut self, now: Instant) {
@@ -77,7 +73,7 @@ impl Driver {
     pub(super) fn publish_metrics(&mut self, now: Instant) {
         self.reporter.next_metrics = now + METRICS_INTERVAL;
         let status = self.status(now);
-        let ages = self.store.tally().ages.oldest(jiff::Timestamp::now().as_millisecond());
+        let ages = self.store.oldest_ages(jiff::Timestamp::now().as_millisecond());
         self.pool.calls().publish();
         self.reporter.metrics.publish(&status, ages);
     }

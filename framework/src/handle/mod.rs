@@ -97,7 +97,7 @@ impl Handle {
                 )
             })?;
         // The writer keeps its order, so this follows the parking.
-        store.visit(|_, _| Ok(())).await?;
+        store.await_durable(id.source().clone()).await?;
         store.find(vec![id]).await?.entries.pop().ok_or_else(|| {
             fail(ErrorKind::Store, "it waits for room in the dead-letter store, or its partition has moved")
         })

@@ -17,6 +17,8 @@ pub(super) struct History {
     /// The partitions that had no one owner from the copy's deletion until the new copy was whole. Their entries
     /// may be missed by a later owner, or come back from an earlier one.
     pub(super) unsettled: BTreeSet<usize>,
+    /// The notices that were delivered, each as its record and its number of attempts.
+    pub(super) told: BTreeSet<(Serial, u32)>,
     pub(super) rare: BTreeMap<Rare, u64>,
 }
 
@@ -124,13 +126,15 @@ pub(super) enum Rare {
     Convoy,
     UnsyncedAtCrash,
     Discard,
+    /// An operator found an exhausted entry, whose notice had been delivered.
+    Told,
     CommitRemembered,
     /// The new copy was filled with no promise waived.
     CopyRewritten,
 }
 
 impl Rare {
-    pub(super) const ALL: [Self; 22] = [
+    pub(super) const ALL: [Self; 23] = [
         Self::LateWrite,
         Self::PartialWrite,
         Self::Compaction,
@@ -151,6 +155,7 @@ impl Rare {
         Self::Convoy,
         Self::UnsyncedAtCrash,
         Self::Discard,
+        Self::Told,
         Self::CommitRemembered,
         Self::CopyRewritten,
     ];

@@ -13,8 +13,8 @@ use super::history::{Fact, History, Pid, Produced, Rare, Serial};
 use super::log::Log;
 use super::plan::{Plan, millis, pick};
 use crate::config::Ordering;
-use crate::dead_letters::copy::{CopyId, CopyRecord};
-use crate::dead_letters::keeper::{Now, Request};
+use crate::dead_letters::copy::{CopyAnswer, CopyId, CopyRecord};
+use crate::dead_letters::keeper::Now;
 use crate::engine::{Commit, CommitOutcome, LogId, Next, PartitionId};
 use crate::model::Position;
 use crate::{Record, RecordId};
@@ -230,9 +230,9 @@ impl Outside {
     }
 
     /// Takes a write to the copy. If it fails, any of its records may have arrived.
-    pub(super) fn append(&mut self, records: Vec<CopyRecord>) -> Request {
+    pub(super) fn append(&mut self, records: Vec<CopyRecord>) -> CopyAnswer {
         if !self.is_unlucky() {
-            return Request::Produced(records.iter().map(|record| self.append_one(record)).collect());
+            return CopyAnswer::Produced(records.iter().map(|record| self.append_one(record)).collect());
         }
         for record in &records {
             if self.rng.bool() {
@@ -240,7 +240,7 @@ impl Outside {
                 self.reach(Rare::PartialWrite);
             }
         }
-        Request::Unsent(records)
+        CopyAnswer::Unsent(records)
     }
 
     fn append_one(&mut self, record: &CopyRecord) -> i64 {

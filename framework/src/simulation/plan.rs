@@ -6,7 +6,8 @@ use fastrand::Rng;
 
 use super::CopyLog;
 use crate::config::{Ordering, Schedule};
-use crate::dead_letters::keeper::{CopyRules, Rules};
+use crate::dead_letters::copy::CopyRules;
+use crate::dead_letters::keeper::Rules;
 use crate::engine::{ClusterId, CompletionMap, Settings};
 
 /// After this long without a sign of life, the group evicts a member.

@@ -58,7 +58,7 @@ async fn check_group(
         return Ok(());
     }
     if let Some(copy) = copy {
-        past.consumed.extend(copy.survey().await?.consumed);
+        past.consumed.extend(copy.summarize().await?.consumed);
     }
     if past.consumed.is_empty() && config.start == Start::Latest {
         return commit_the_ends(admin, group, topics, coordinator).await;

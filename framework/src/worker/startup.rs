@@ -166,7 +166,7 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
         return Err(error);
     }
 
-    let (path, entries) = (store.path().display(), store.tally().total());
+    let (path, entries) = (store.path().display(), store.counts().total());
     match &config.dead_letters.topic {
         Some(topic) => {
             tracing::info!(group = config.group, topic, index = %path, "starting; dead letters are kept in Kafka")
@@ -180,12 +180,12 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
 
 /// No member of the group is ever given a partition that does not exist, so its entries are the drainer's.
 async fn adopt_orphans(store: &Store, copy: &CopyTopic) -> Result<(), Error> {
-    let orphans = copy.missing(&copy.survey().await?.with_entries).await?;
+    let orphans = copy.missing(&copy.summarize().await?.with_entries).await?;
     store.adopt_orphans(orphans).await
 }
 
 async fn close(store: Store, is_copied: bool) {
-    let entries = store.tally().total();
+    let entries = store.counts().total();
     if entries > 0 && !is_copied {
         tracing::warn!(store = %store.path().display(), entries, "stopped; these dead letters exist only on this disk");
     } else {

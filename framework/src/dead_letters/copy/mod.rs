@@ -1,21 +1,21 @@
 //! The topic copy: a compacted topic that holds every entry, so that entries follow their partition.
 
-mod courier;
 mod create;
 mod format;
-mod history;
+mod link;
+mod messages;
 mod reader;
 mod review;
 mod setup;
 mod sink;
-mod survey;
+mod summary;
 mod topic;
 
-pub(super) use self::courier::{Courier, News};
 pub(crate) use self::format::{CopiedEntry, CopyRecord};
-pub(super) use self::history::History;
+pub(super) use self::link::{CopyLink, LinkMessage};
+pub(crate) use self::messages::{CopyAnswer, CopyRequest};
 use self::sink::Sink;
-pub(crate) use self::topic::{CopyId, CopyOffsets, CopyTopic, OpenCopy};
+pub(crate) use self::topic::{CopyId, CopyOffsets, CopyRules, CopyTopic, OpenCopy};
 use crate::kafka::Scanner;
 
 /// A copy topic that has been checked, and the clients for it.

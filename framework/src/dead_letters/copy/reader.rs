@@ -1,13 +1,16 @@
 //! Reads the copy for the partitions that are being restored, all at once and on one thread.
 
 use std::collections::BTreeMap;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::time::Duration;
 
-use super::courier::Mail;
+use tokio::sync::oneshot;
+
+use super::CopyAnswer;
 use super::format::{CopyRecord, Layout};
-use crate::dead_letters::keeper::{Assignment, Request};
-use crate::dead_letters::store::Durability;
+use super::link::LinkSender;
+use crate::engine::Assignment;
 use crate::kafka::{Scanned, Scanner};
 use crate::{Error, ErrorKind, TopicPartition};
 
@@ -17,42 +20,35 @@ const PAGE_BYTES: usize = 2 << 20;
 const RECORD_OVERHEAD: usize = 512;
 const POLL_TIMEOUT: Duration = Duration::from_millis(5);
 
-/// Dropping it ends the thread.
-#[derive(Debug)]
-pub(super) struct Reader(Sender<(Assignment, i64)>);
-
-impl Reader {
-    pub(super) fn start(scanner: Scanner, layout: Layout, mail: Mail) -> Result<Self, Error> {
-        let (sender, requests) = mpsc::channel();
-        let mut scans = Scans {
-            scanner,
-            layout,
-            mail,
-            running: BTreeMap::new(),
-            waiting: BTreeMap::new(),
-            unsent_bytes: 0,
-        };
-        crate::runtime::spawn_thread("pawl-restore", move || {
-            let read = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| scans.run(&requests)));
-            if let Err(error) = read
-                .unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the topic copy's reader panicked")))
-            {
-                scans.mail.fail(error);
-            }
-        })?;
-        Ok(Self(sender))
-    }
-
-    pub(super) fn read(&self, assignment: Assignment, from: i64) {
-        // A thread that is gone has said why.
-        let _ = self.0.send((assignment, from));
-    }
+/// Starts the thread, which takes each assignment to read and its first offset. Dropping the sender ends it.
+pub(super) fn start(
+    scanner: Scanner,
+    layout: Layout,
+    to_writer: LinkSender,
+) -> Result<Sender<(Assignment, i64)>, Error> {
+    let (sender, requests) = mpsc::channel();
+    let mut scans = Scans {
+        scanner,
+        layout,
+        to_writer,
+        running: BTreeMap::new(),
+        waiting: BTreeMap::new(),
+        unsent_bytes: 0,
+    };
+    crate::runtime::spawn_thread("pawl-restore", move || {
+        let read = panic::catch_unwind(AssertUnwindSafe(|| scans.run(&requests)));
+        let panicked = |_| Err(Error::new(ErrorKind::Internal, "the topic copy's reader panicked"));
+        if let Err(error) = read.unwrap_or_else(panicked) {
+            scans.to_writer.fail(error);
+        }
+    })?;
+    Ok(sender)
 }
 
 struct Scans {
     scanner: Scanner,
     layout: Layout,
-    mail: Mail,
+    to_writer: LinkSender,
     /// By partition of the copy. One pass serves every source partition that lives there.
     running: BTreeMap<i32, Readers>,
     waiting: BTreeMap<i32, Readers>,
@@ -75,9 +71,10 @@ impl Scans {
             let idle = self.running.is_empty() && self.waiting.is_empty();
             let mut next = if idle { requests.recv_timeout(Duration::from_secs(1)).ok() } else { None };
             let is_quiet = idle && next.is_none();
-            if std::mem::replace(&mut has_scanned, !is_quiet) && is_quiet {
+            if has_scanned && is_quiet {
                 self.scanner.release_memory();
             }
+            has_scanned = !is_quiet;
             loop {
                 match next.take().map_or_else(|| requests.try_recv(), Ok) {
                     Ok((assignment, from)) => self.enqueue(assignment, from),
@@ -126,15 +123,17 @@ impl Scans {
                 }
                 if self.unsent_bytes >= PAGE_BYTES {
                     self.send_pages();
-                    // An error here is the store's, and it has been reported.
-                    let _ = self.mail.inbox.visit(Durability::Disk, |_, _| Ok(())).blocking_recv();
+                    let (resume, resumed) = oneshot::channel();
+                    self.to_writer.answer(CopyAnswer::ReadPaused(resume));
+                    // An error means that the store has ended, or has another copy.
+                    let _ = resumed.blocking_recv();
                     self.unsent_bytes = 0;
                 }
             }
             Some(Scanned::End { partition: home, offset }) => {
                 self.send_pages();
                 for read in self.running.remove(&home).into_iter().flat_map(Readers::into_values) {
-                    self.mail.answer(Request::ReadEnd(read.assignment, offset.max(read.from)));
+                    self.to_writer.answer(CopyAnswer::ReadEnd(read.assignment, offset.max(read.from)));
                 }
             }
             None => {}
@@ -146,7 +145,7 @@ impl Scans {
         for read in
             self.running.values_mut().flat_map(Readers::values_mut).filter(|read| !read.page.is_empty())
         {
-            self.mail.answer(Request::Page(read.assignment.clone(), std::mem::take(&mut read.page)));
+            self.to_writer.answer(CopyAnswer::Page(read.assignment.clone(), std::mem::take(&mut read.page)));
         }
     }
 }

@@ -9,7 +9,6 @@ use super::CopyClient;
 use super::review::weaknesses;
 use super::setup::Unfit;
 use crate::admin::{Admin, Topic};
-use crate::dead_letters::keeper::CopyRules;
 use crate::runtime::Throttle;
 use crate::{Config, Error, ErrorKind, TopicPartition};
 
@@ -57,6 +56,15 @@ impl CopyId {
         self.offsets.firsts.extend(later.firsts);
         self.offsets.ends.extend(later.ends);
     }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CopyRules {
+    pub(crate) id: CopyId,
+    /// For how long an accepted commit allows writes to the copy.
+    pub(crate) lease: Duration,
+    /// The topic's `max.message.bytes`.
+    pub(crate) max_message_bytes: u64,
 }
 
 /// Whatever topic has the copy's name.

@@ -2,10 +2,10 @@
 //!
 //! Writes wait in memory, and each sync hands them to sled as one batch. sled would write to the disk twice
 //! for each small one. It also reuses space as soon as it takes a batch to be durable, which is safe only if a
-//! real sync follows every batch. [`seal`] and [`recovery`] notice when the files have lost anything.
+//! real sync follows every batch. [`checkpoint`] and [`recovery`] notice when the files have lost anything.
 
+mod checkpoint;
 mod recovery;
-mod seal;
 #[cfg(test)]
 mod tests;
 
@@ -23,8 +23,10 @@ use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 use sled::{Db, IVec};
 
-pub(super) use self::seal::Seal;
-use self::seal::Stamp;
+pub(super) use self::checkpoint::Checkpoint;
+use self::checkpoint::Stamp;
+pub(super) use self::recovery::AUDIT_LIMITS;
+use self::recovery::AuditLimits;
 use super::tables::{Batch, Row, Rows, Tables};
 use crate::runtime::spawn_thread;
 use crate::{Error, ErrorKind};
@@ -56,20 +58,21 @@ pub(super) struct Disk {
 struct Writer {
     unsynced_bytes: usize,
     stamp: Stamp,
-    seal: Seal,
+    checkpoint: Checkpoint,
     log: File,
     synced_segment: u64,
     synced_blobs: HashSet<OsString>,
 }
 
 impl Disk {
-    pub(super) fn open(store: &Path, lock: File) -> Result<Self, Error> {
+    pub(super) fn open(store: &Path, lock: File, limits: AuditLimits) -> Result<Self, Error> {
         let open = || {
-            let seal = Seal::open(store)?;
-            let (db, stamp) = recovery::open(store, &seal)?;
+            let checkpoint = Checkpoint::open(store)?;
+            let (db, stamp) = recovery::open(store, &checkpoint, limits)?;
             let log = File::open(store.join(TABLES).join("db"))?;
             let synced_blobs = HashSet::new();
-            let writer = Writer { unsynced_bytes: 0, stamp, seal, log, synced_segment: 0, synced_blobs };
+            let writer =
+                Writer { unsynced_bytes: 0, stamp, checkpoint, log, synced_segment: 0, synced_blobs };
             let (unsynced, writer) = (RwLock::default(), Mutex::new(writer));
             Ok(Self { db: Arc::new(db), store: store.into(), unsynced, writer, _lock: lock })
         };
@@ -86,9 +89,9 @@ impl Disk {
         for path in [&tables.join("conf"), &tables, &self.store] {
             sync_path(path)?;
         }
-        writer.seal.snapshot = recovery::snapshot_position(&tables)?;
+        writer.checkpoint.snapshot = recovery::snapshot_position(&tables)?;
         self.commit(writer)?;
-        Ok(writer.seal.sync()?)
+        Ok(writer.checkpoint.sync()?)
     }
 
     fn commit(&self, writer: &mut Writer) -> Result<(), Fault> {
@@ -111,7 +114,7 @@ impl Disk {
         writer.synced_segment = self.flush()?;
         self.sync_blobs(&mut writer.synced_blobs)?;
         writer.log.sync_data()?;
-        writer.seal.advance(writer.stamp.syncs)?;
+        writer.checkpoint.advance(writer.stamp.syncs)?;
 
         writer.unsynced_bytes = 0;
         self.unsynced.write().clear();

@@ -16,38 +16,43 @@ use std::time::Duration;
 
 use sled::Db;
 
-use super::seal::{Seal, Stamp};
+use super::checkpoint::{Checkpoint, Stamp};
 use super::{CACHE_BYTES, Fault, SEGMENT_BYTES, TABLES, patiently, sync_path, unless_missing};
 
-/// Up to this size, the audit runs on a copy, so that sled cannot make any damage worse.
-const MAX_TRIAL_BYTES: u64 = 128 << 20;
 const TRIAL: &str = "trial";
-/// sled looks for ever for a page that is lost. An audit that reads no row for this long has met one.
-const STALL_SECONDS: u32 = if cfg!(test) { 5 } else { 30 };
 
-pub(super) fn open(store: &Path, seal: &Seal) -> Result<(Db, Stamp), Fault> {
-    open_with_trial(store, seal, MAX_TRIAL_BYTES)
+#[derive(Clone, Copy, Debug)]
+pub(in crate::dead_letters) struct AuditLimits {
+    /// Up to this size, the audit runs on a copy, so that sled cannot make any damage worse.
+    pub(super) trial_bytes: u64,
+    /// sled looks for ever for a page that is lost. An audit that reads no row for this long has met one.
+    pub(super) stall_seconds: u32,
 }
 
-pub(super) fn open_with_trial(store: &Path, seal: &Seal, max_bytes: u64) -> Result<(Db, Stamp), Fault> {
+pub(in crate::dead_letters) const AUDIT_LIMITS: AuditLimits =
+    AuditLimits { trial_bytes: 128 << 20, stall_seconds: 30 };
+
+pub(super) fn open(store: &Path, checkpoint: &Checkpoint, limits: AuditLimits) -> Result<(Db, Stamp), Fault> {
+    let AuditLimits { trial_bytes, stall_seconds } = limits;
     let tables = store.join(TABLES);
-    if seal.syncs == 0 {
+    if checkpoint.syncs == 0 {
         // Whatever is there was left by a crash in the store's first moment.
         unless_missing(fs::remove_dir_all(&tables))?;
         return Ok((start(&tables)?, Stamp::default()));
     }
     // A process that was killed may have left writes in the page cache alone, and sled will build on them.
     sync_path(&tables.join("db"))?;
-    let is_audited = fs::metadata(tables.join("db"))?.len() <= max_bytes && passes_trial(store, seal)?;
+    let is_audited = fs::metadata(tables.join("db"))?.len() <= trial_bytes
+        && passes_trial(store, checkpoint, stall_seconds)?;
 
-    let replayed_from = snapshot_position(&tables)?.min(seal.snapshot);
+    let replayed_from = snapshot_position(&tables)?.min(checkpoint.snapshot);
     let db = start(&tables)?;
-    // Within its last segment's worth of log sled stops at damage instead of skipping it, and the seal shows that.
+    // Within its last segment's worth of log sled stops at damage instead of skipping it, and the checkpoint shows that.
     let is_short = snapshot_position(&tables)?.saturating_sub(replayed_from) < SEGMENT_BYTES;
     if !is_audited && !is_short {
         tracing::info!(store = %store.display(), "checking the dead-letter store");
     }
-    let stamp = check(&db, seal, !is_audited && !is_short)?;
+    let stamp = check(&db, checkpoint, !is_audited && !is_short, stall_seconds)?;
     Ok((db, stamp))
 }
 
@@ -64,13 +69,13 @@ pub(super) fn snapshot_position(tables: &Path) -> io::Result<u64> {
 }
 
 /// False if the disk has no room for a copy, which must not keep an operator from emptying the store.
-fn passes_trial(store: &Path, seal: &Seal) -> Result<bool, Fault> {
+fn passes_trial(store: &Path, checkpoint: &Checkpoint, stall_seconds: u32) -> Result<bool, Fault> {
     let trial = Scratch(store.join(TRIAL));
     unless_missing(fs::remove_dir_all(&trial.0))?;
     if copy_directory(&store.join(TABLES), &trial.0).is_err() {
         return Ok(false);
     }
-    match start(&trial.0).and_then(|db| check(&db, seal, true)) {
+    match start(&trial.0).and_then(|db| check(&db, checkpoint, true, stall_seconds)) {
         Err(Fault::Disk(error)) if error.kind() == io::ErrorKind::StorageFull => Ok(false),
         checked => checked.map(|_| true),
     }
@@ -96,10 +101,10 @@ fn start(tables: &Path) -> Result<Db, Fault> {
 }
 
 /// Reads on a thread that can be left behind.
-fn check(db: &Db, seal: &Seal, audit: bool) -> Result<Stamp, Fault> {
+fn check(db: &Db, checkpoint: &Checkpoint, audit: bool, stall_seconds: u32) -> Result<Stamp, Fault> {
     let (sender, outcome) = mpsc::channel();
     let moved = Arc::new(AtomicBool::new(false));
-    let (db, syncs, progress) = (db.clone(), seal.syncs, moved.clone());
+    let (db, syncs, progress) = (db.clone(), checkpoint.syncs, moved.clone());
     thread::Builder::new().name("pawl-audit".into()).spawn(move || {
         let stamp = verify(&db, syncs, audit, &progress);
         drop(db);
@@ -107,16 +112,17 @@ fn check(db: &Db, seal: &Seal, audit: bool) -> Result<Stamp, Fault> {
     })?;
     // Counted in steps, so that a process that was frozen loses only one.
     let mut stalled = 0;
-    while stalled < STALL_SECONDS {
+    while stalled < stall_seconds {
         match outcome.recv_timeout(Duration::from_secs(1)) {
             Ok(stamp) => return stamp,
             Err(RecvTimeoutError::Disconnected) => return Err(tangled()),
-            Err(RecvTimeoutError::Timeout) if moved.swap(false, Ordering::Relaxed) => stalled = 0,
-            Err(RecvTimeoutError::Timeout) => stalled += 1,
+            Err(RecvTimeoutError::Timeout) => {}
         }
+        let has_moved = moved.swap(false, Ordering::Relaxed);
+        stalled = if has_moved { 0 } else { stalled + 1 };
     }
     Err(Fault::Damage(format!(
-        "no row could be read for {STALL_SECONDS} seconds, unless its disk stood still"
+        "no row could be read for {stall_seconds} seconds, unless its disk stood still"
     )))
 }
 

@@ -5,12 +5,14 @@ use std::os::unix::fs::FileExt;
 use fastrand::Rng;
 use tempfile::TempDir;
 
-use super::recovery::{copy_directory, open_with_trial};
+use super::recovery::copy_directory;
 use super::*;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
 const BLOCK: usize = 4096;
+/// Some of the damage that these tests do stalls the audit, and each stall is waited out.
+const LIMITS: AuditLimits = AuditLimits { stall_seconds: 5, ..AUDIT_LIMITS };
 
 #[test]
 fn reads_see_every_write_whether_or_not_it_is_synced() {
@@ -69,7 +71,7 @@ fn a_power_cut_leaves_the_last_sync_or_the_one_before() {
 #[test]
 fn a_crash_while_the_store_is_created_or_opened_is_no_damage() {
     let store = tempfile::tempdir().unwrap();
-    Seal::create(store.path()).unwrap();
+    Checkpoint::create(store.path()).unwrap();
     fs::create_dir(store.path().join(TABLES)).unwrap();
     fs::write(store.path().join("tables/conf"), "segment_size: 10").unwrap();
     let disk = open(store.path()).unwrap();
@@ -104,7 +106,8 @@ fn damage_is_refused_and_left_untouched_unless_it_costs_nothing() {
 fn damage_to_a_store_too_large_to_copy_is_never_silent() {
     for_each_damage(|store, model, what| {
         let read = || -> Result<Model, Fault> {
-            let (db, _) = open_with_trial(store, &Seal::open(store)?, 0)?;
+            let (db, _) =
+                recovery::open(store, &Checkpoint::open(store)?, AuditLimits { trial_bytes: 0, ..LIMITS })?;
             Ok(db
                 .range([1]..)
                 .map(|row| row.map(|(k, v)| (k.to_vec(), v.to_vec())))
@@ -201,7 +204,7 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         let store = tempfile::tempdir().unwrap();
-        Seal::create(store.path()).unwrap();
+        Checkpoint::create(store.path()).unwrap();
         Self { disk: open(store.path()).unwrap(), store, model: Model::new() }
     }
 
@@ -233,7 +236,7 @@ fn key(rng: &mut Rng) -> Vec<u8> {
 }
 
 fn open(store: &Path) -> Result<Disk, Error> {
-    Disk::open(store, tempfile::tempfile().unwrap())
+    Disk::open(store, tempfile::tempfile().unwrap(), LIMITS)
 }
 
 fn contents(disk: &Disk) -> Model {

@@ -7,7 +7,6 @@ use prost::Message;
 
 use super::{Keeper, StoreEvent};
 use crate::dead_letters::entries::Entries;
-use crate::dead_letters::format;
 use crate::dead_letters::keys::Table;
 use crate::engine::Restored;
 use crate::{Error, RecordId, TopicPartition};
@@ -70,8 +69,7 @@ impl Keeper {
     /// Counts a death in advance. The count is deleted if the process survives the call.
     pub(super) fn mark(&mut self, id: &RecordId) -> Result<(), Error> {
         let key = Table::Deaths.of(id);
-        let deaths =
-            format::decode::<Deaths>(&self.ledger.entries.tables.get(&key)?.unwrap_or_default())?.count;
+        let deaths = self.entries().read::<Deaths>(key.clone())?.unwrap_or_default().count;
         self.ledger.write(vec![(key, Some(Deaths { count: deaths + 1 }.encode_to_vec()))])?;
         // Passing suspects is no sign that the trouble is over.
         if let Some(watch) = self.watch(id.source())?.filter(|watch| watch.crashes >= CRASHES_TO_SUSPECT) {
@@ -82,8 +80,7 @@ impl Keeper {
     }
 
     fn watch(&self, partition: &TopicPartition) -> Result<Option<Watch>, Error> {
-        let key = Vec::from(Table::Watches.key().partition(partition));
-        self.ledger.entries.tables.get(&key)?.map(|bytes| format::decode(&bytes)).transpose()
+        self.entries().read(Table::Watches.key().partition(partition))
     }
 
     fn set_watch(&mut self, partition: &TopicPartition, watch: &Watch) -> Result<(), Error> {

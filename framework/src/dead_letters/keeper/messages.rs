@@ -1,13 +1,15 @@
 //! What goes into the keeper and what comes out.
 
-use std::collections::BTreeSet;
-use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::Keeper;
-use crate::dead_letters::copy::{CopyId, CopyOffsets, CopyRecord};
-use crate::engine::{Assignment, StoreEvent, StoreRequest};
-use crate::{Error, TopicPartition};
+use tokio::sync::oneshot;
+
+use crate::dead_letters::change::Change;
+use crate::dead_letters::copy::{CopyRequest, CopyRules};
+use crate::dead_letters::format::{Body, Correction, Stage, State};
+use crate::dead_letters::notices::{Channel, Exhausted};
+use crate::engine::{StoreEvent, StoreRequest};
+use crate::{Error, RecordId, TopicPartition};
 
 /// The rules by which a store is kept.
 #[derive(Clone, Debug)]
@@ -23,16 +25,8 @@ pub(crate) struct Rules {
     pub(crate) webhook: bool,
     /// Whether a worker consumes for this store. If not, nobody owns a partition and no entry waits for that.
     pub(crate) consuming: bool,
+    /// The topic copy, as it is when the store opens.
     pub(crate) copy: Option<CopyRules>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct CopyRules {
-    pub(crate) id: CopyId,
-    /// For how long an accepted commit allows writes to the copy.
-    pub(crate) lease: Duration,
-    /// The topic's `max.message.bytes`.
-    pub(crate) max_message_bytes: u64,
 }
 
 /// One moment, on the clock for leases and on the calendar for due times.
@@ -51,22 +45,7 @@ impl Now {
 #[derive(Debug)]
 pub(crate) enum Request {
     Session(StoreRequest),
-    /// Records of the copy, in answer to [`Output::Read`].
-    Page(Assignment, Vec<CopyRecord>),
-    /// The read has reached the copy's end, at this offset.
-    ReadEnd(Assignment, i64),
-    /// Kafka has acknowledged every record of [`Output::Produce`], at these offsets.
-    Produced(Vec<i64>),
-    /// Some records of [`Output::Produce`] may not have arrived. Here they all are, to be sent again.
-    Unsent(Vec<CopyRecord>),
-    /// Answers [`Output::Check`]: the copy is the same one, and these of the partitions do not exist.
-    SameCopy {
-        missing: BTreeSet<TopicPartition>,
-        offsets: CopyOffsets,
-    },
-    /// Answers [`Output::Check`]: this is the copy now, and no earlier read or write will be answered.
-    NewCopy(CopyRules),
-    Visit(Visit),
+    Command(Command),
 }
 
 impl From<StoreRequest> for Request {
@@ -78,32 +57,74 @@ impl From<StoreRequest> for Request {
 #[derive(Debug)]
 pub(crate) enum Output {
     Event(StoreEvent),
-    /// Append these to the copy, in order, and answer with [`Request::Produced`].
-    Produce(Vec<CopyRecord>),
-    /// Read the partition's records in the copy, from this offset to the end.
-    Read(Assignment, i64),
-    /// Find out whether the copy is still the same one, and which of these partitions exist.
-    Check(BTreeSet<TopicPartition>),
-    /// A visit's changes are durable, or never will be.
-    Reply(Reply, Result<(), Error>),
+    Copy(CopyRequest),
+    /// With an error if its changes will never be durable.
+    Answer(Answer, Result<(), Error>),
 }
 
-/// Work that an operator or the notifier does on the writer's thread. Its error ends the store, so only a
-/// failure of the tables may be one.
-pub(crate) struct Visit(pub(crate) Box<Work>);
+/// What an operator or the notifier asks. It is answered once its changes, and all before them, are durable.
+#[derive(Debug)]
+pub(crate) enum Command {
+    Replay(Targets, ReplayPlan, Reply<Vec<Change>>),
+    Discard(Targets, Reply<Vec<Change>>),
+    Import(Vec<(RecordId, State, Body)>, Reply<Vec<Change>>),
+    /// The first so many notices that wait on a channel.
+    ReadNotices(Channel, usize, Reply<Vec<Exhausted>>),
+    NoticesDelivered(Channel, Vec<Exhausted>, Reply<()>),
+    /// Changes nothing, and so only waits for the partition's earlier changes.
+    Barrier(TopicPartition, Reply<()>),
+}
 
-type Work = dyn FnOnce(&mut Keeper, Now) -> Result<Reply, Error> + Send;
-
-pub(crate) struct Reply(pub(crate) Box<dyn FnOnce(Result<(), Error>) + Send>);
-
-impl fmt::Debug for Visit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Visit")
+impl Command {
+    /// The command fails if one of these goes to another worker before the copy has its changes.
+    pub(super) fn partitions(&self) -> Vec<TopicPartition> {
+        match self {
+            Self::Replay(targets, ..) | Self::Discard(targets, _) => {
+                targets.changes.iter().map(|change| change.id.source().clone()).collect()
+            }
+            Self::Import(letters, _) => letters.iter().map(|(id, ..)| id.source().clone()).collect(),
+            Self::Barrier(partition, _) => vec![partition.clone()],
+            Self::ReadNotices(..) | Self::NoticesDelivered(..) => Vec::new(),
+        }
     }
 }
 
-impl fmt::Debug for Reply {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Reply")
+/// The entries that a repair is for.
+#[derive(Debug)]
+pub(crate) struct Targets {
+    /// Those whose outcome is `Running` are still to be done. All come back in the answer.
+    pub(crate) changes: Vec<Change>,
+    /// An entry that is no longer at this stage is left alone.
+    pub(crate) stage: Option<Stage>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ReplayPlan {
+    pub(crate) dry_run: bool,
+    /// The time between two due times, with the fraction that a high rate needs.
+    pub(crate) step_millis: f64,
+    /// The due time from which the steps go on.
+    pub(crate) after: Option<jiff::Timestamp>,
+    pub(crate) correction: Option<Correction>,
+}
+
+/// Where a command's answer goes. An error there is a refusal, and the store goes on.
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Changes(Reply<Vec<Change>>, Result<Vec<Change>, Error>),
+    Notices(Reply<Vec<Exhausted>>, Vec<Exhausted>),
+    Done(Reply<()>),
+}
+
+impl Answer {
+    /// Whoever asked may have stopped waiting.
+    pub(crate) fn send(self, durable: Result<(), Error>) {
+        match self {
+            Self::Changes(reply, changes) => drop(reply.send(durable.and(changes))),
+            Self::Notices(reply, notices) => drop(reply.send(durable.map(|()| notices))),
+            Self::Done(reply) => drop(reply.send(durable)),
+        }
     }
 }

@@ -2,62 +2,58 @@
 //!
 //! It works in rounds: apply every queued request, sync once, write the changed entries to the topic copy if
 //! there is one, and only then let out the round's events.
+//!
+//! Nothing outside this module can write to the [`ledger`]. An entry leaves it in these ways, and in no other:
+//!
+//! - For good, by `CopyProtocol::remove`: its replay has succeeded ([`parking`]), or an operator has discarded it
+//!   ([`repairing`]). A restore repeats a removal that the copy has missed.
+//! - From this disk only, by the [`protocol`]: a purge drops what the copy has, and a restore drops what the copy
+//!   says that another owner has removed.
 
-mod admitting;
-mod checking;
-mod copying;
 mod crashes;
+mod ledger;
 mod messages;
 mod parking;
-mod purging;
-mod reach;
+mod protocol;
+mod repairing;
 mod replays;
-mod restoring;
+mod scope;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::checking::Checks;
-use self::copying::Outbox;
+use self::ledger::{Edit, Ledger};
 pub(crate) use self::messages::*;
-use self::parking::Parking;
-use self::purging::Purges;
-pub(crate) use self::reach::Reach;
+use self::parking::EntryWrite;
+use self::protocol::CopyProtocol;
 use self::replays::Replays;
-use self::restoring::Restore;
-use super::format::State;
-use super::keys::{self, Table};
+pub(crate) use self::scope::{Scope, still_restoring};
+use super::copy::CopyAnswer;
+use super::entries::Entries;
+use super::keys::Table;
 use super::last_commit::LastCommit;
-use super::ledger::{Edit, Ledger};
 use super::tables::Tables;
 pub(crate) use crate::engine::{Assignment, Departure, StoreEvent, StoreRequest};
 use crate::model::LogId;
-use crate::{Error, RecordId, TopicPartition};
-
-/// Background work touches this many entries in a round, so that parking never waits long behind it.
-const CHORE_SIZE: usize = 1000;
+use crate::{Error, ErrorKind, TopicPartition};
 
 #[derive(Debug)]
 pub(crate) struct Keeper {
     rules: Rules,
-    pub(crate) ledger: Ledger,
+    ledger: Ledger,
+    copy: CopyProtocol,
     queue: VecDeque<Request>,
     owned: BTreeMap<TopicPartition, Owned>,
-    /// Parkings that found the store full, and all that came after them.
-    awaiting_room: VecDeque<Parking>,
+    /// Writes that found the store full, and all that came after them.
+    awaiting_room: VecDeque<EntryWrite>,
     told_full: bool,
     newly_exhausted: u64,
     replays: Replays,
-    outbox: Outbox,
-    /// The copy's `max.message.bytes`, which a stopped store knows from its last run.
-    copy_limit: Option<u64>,
-    checks: Checks,
-    purges: Purges,
-    /// The outputs of this round, each with the partition whose copy must be written first.
-    withheld: Vec<(Option<TopicPartition>, Output)>,
+    /// The outputs of this round, each with the partitions whose changes the copy must have first.
+    withheld: Vec<(Vec<TopicPartition>, Output)>,
     outputs: VecDeque<Output>,
 }
 
@@ -68,44 +64,47 @@ struct Owned {
     log: LogId,
     /// Under strict order, its replays wait for the records up to here.
     catch_up: Option<i64>,
-    /// The epoch under which it writes to the copy, once that is rebuilt.
-    epoch: Option<u64>,
-    restore: Option<Restore>,
-    /// Whether its records already run, and the restore is only to fill a new copy.
-    is_rewriting: bool,
 }
 
 impl Keeper {
     pub(crate) fn open(tables: Arc<dyn Tables>, rules: Rules) -> Result<Self, Error> {
-        let mut keeper = Self {
+        let mut ledger = Ledger::open(tables)?;
+        adopt_ordering(&mut ledger, &rules)?;
+        Ok(Self {
+            copy: CopyProtocol::open(&mut ledger, &rules)?,
             rules,
-            ledger: Ledger::open(tables)?,
+            ledger,
             queue: VecDeque::new(),
             owned: BTreeMap::new(),
             awaiting_room: VecDeque::new(),
             told_full: false,
             newly_exhausted: 0,
             replays: Replays::default(),
-            outbox: Outbox::default(),
-            copy_limit: None,
-            checks: Checks::default(),
-            purges: Purges::default(),
             withheld: Vec::new(),
             outputs: VecDeque::new(),
-        };
-        keeper.adopt_ordering()?;
-        keeper.adopt_copy()?;
-        Ok(keeper)
+        })
     }
 
+    pub(crate) fn entries(&self) -> &Entries {
+        &self.ledger.entries
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        let mut scope = self.copy.scope();
+        for request in &self.queue {
+            if let Request::Session(StoreRequest::Assign { assignment, .. }) = request
+                && self.rules.copy.is_some()
+            {
+                scope.restoring.insert(assignment.partition.clone());
+            }
+        }
+        scope
+    }
+
+    /// Queues a request for the next round, unless a round that waits for Kafka needs it now.
     pub(crate) fn handle(&mut self, request: impl Into<Request>) {
-        // These must get through while a round waits for Kafka.
         match request.into() {
-            Request::Session(StoreRequest::Confirmed(sent)) => self.outbox.confirm(sent),
-            Request::Produced(offsets) => self.outbox.acknowledge(offsets),
-            Request::Unsent(records) => self.resend(records),
-            Request::SameCopy { missing, offsets } => self.note_same_copy(&missing, offsets),
-            Request::NewCopy(copy) => self.checks.new_copy = Some(copy),
+            Request::Session(StoreRequest::Confirmed(sent)) => self.copy.confirm(sent),
             request => {
                 if let Request::Session(StoreRequest::Release(partition, _)) = &request {
                     self.detach(partition);
@@ -115,42 +114,49 @@ impl Keeper {
         }
     }
 
+    pub(crate) fn hear(&mut self, answer: CopyAnswer) {
+        for partition in self.copy.hear(&mut self.ledger, answer) {
+            self.handle(StoreRequest::Release(partition, Departure::Moved));
+        }
+    }
+
     /// Does a round of work, or as much of one as Kafka allows. After an error, the keeper must be dropped.
     pub(crate) fn poll(&mut self, now: Now) -> Result<(), Error> {
-        self.take_new_copy()?;
-        self.store_copy_offsets()?;
-        self.check_if_due(now);
-        if !self.finish_round(now)? {
+        self.copy.take_new_copy(&mut self.ledger)?;
+        self.copy.store_copy_offsets(&mut self.ledger)?;
+        self.copy.check_if_due(now);
+        self.finish_round(now)?;
+        if self.copy.is_flushing() {
             return Ok(());
         }
+        self.copy.take_reads(&mut self.ledger, now)?;
         while let Some(request) = self.queue.pop_front() {
-            self.serve(now, request)?;
+            match request {
+                Request::Session(request) => self.serve_session(now, request)?,
+                Request::Command(command) => self.serve_command(now, command)?,
+            }
         }
         self.park_what_fits(now)?;
-        self.check_if_due(now);
-        self.purge()?;
-        self.restore(now)?;
+        for partition in self.copy.advance(&mut self.ledger, now, &|id| self.replays.is_out(id))? {
+            self.announce_restored(&partition)?;
+        }
         self.hand_out(now)?;
         self.report_changes();
         self.ledger.sync()?;
-        self.fill_outbox()?;
-        self.finish_round(now).map(drop)
+        self.copy.fill_outbox(&self.ledger)?;
+        self.finish_round(now)
     }
 
     pub(crate) fn poll_output(&mut self) -> Option<Output> {
-        self.outputs.pop_front()
+        self.outputs.pop_front().or_else(|| self.copy.poll_output())
     }
 
     /// How long to wait for a request before polling again.
     pub(crate) fn poll_timeout(&self, now: Now) -> Option<Duration> {
-        let check = self.next_check().map(|at| at.saturating_duration_since(now.instant));
-        let work = if self.outbox.is_busy() {
+        let check = self.copy.next_check().map(|at| at.saturating_duration_since(now.instant));
+        let work = if self.copy.is_flushing() {
             None
-        } else if !self.queue.is_empty()
-            || self.purges.has_work()
-            || self.outbox.has_leftovers()
-            || self.can_restore()
-        {
+        } else if !self.queue.is_empty() || self.copy.has_work() {
             Some(Duration::ZERO)
         } else {
             self.next_due().map(|due| Duration::from_millis(due.saturating_sub(now.millis).max(0) as u64))
@@ -162,24 +168,31 @@ impl Keeper {
         self.ledger.close()
     }
 
-    fn serve(&mut self, now: Now, request: Request) -> Result<(), Error> {
-        match request {
-            Request::Session(request) => self.serve_session(now, request)?,
-            Request::Page(assignment, records) => self.rebuild(now, &assignment, records)?,
-            Request::ReadEnd(assignment, end) => self.end_read(now, &assignment, end),
-            Request::Visit(Visit(visit)) => {
-                let reply = visit(self, now)?;
-                self.withheld.push((None, Output::Reply(reply, Ok(()))));
+    fn serve_command(&mut self, now: Now, command: Command) -> Result<(), Error> {
+        let partitions = command.partitions();
+        let answer = match command {
+            Command::Replay(targets, plan, reply) => {
+                Answer::Changes(reply, self.replay(now, targets, &plan)?)
             }
-            answer => self.handle(answer),
-        }
+            Command::Discard(targets, reply) => Answer::Changes(reply, Ok(self.discard(now, targets)?)),
+            Command::Import(letters, reply) => Answer::Changes(reply, self.import(now, letters)?),
+            Command::ReadNotices(channel, limit, reply) => {
+                Answer::Notices(reply, channel.pending(self.entries(), limit)?)
+            }
+            Command::NoticesDelivered(channel, notices, reply) => {
+                self.ledger.write(channel.delivered(self.entries(), &notices)?)?;
+                Answer::Done(reply)
+            }
+            Command::Barrier(_, reply) => Answer::Done(reply),
+        };
+        self.withheld.push((partitions, Output::Answer(answer, Ok(()))));
         Ok(())
     }
 
     fn serve_session(&mut self, now: Now, request: StoreRequest) -> Result<(), Error> {
         match request {
             StoreRequest::Write { ticket, record, lane, change } => {
-                self.write(now, Parking { ticket, record, lane, change })?
+                self.write(now, EntryWrite { ticket, record, lane, change })?
             }
             StoreRequest::Mark(id) => self.mark(&id)?,
             StoreRequest::Unmark(id) => self.ledger.write(vec![(Table::Deaths.of(&id), None)])?,
@@ -190,82 +203,92 @@ impl Keeper {
             StoreRequest::Remember(partition, log, commit) => {
                 self.ledger.write(LastCommit::new(&self.rules.group, log, commit).row(&partition))?
             }
-            StoreRequest::Confirmed(sent) => self.outbox.confirm(sent),
+            StoreRequest::Confirmed(sent) => self.copy.confirm(sent),
         }
         Ok(())
     }
 
     fn assign(&mut self, assignment: Assignment, start: Option<i64>, log: LogId) -> Result<(), Error> {
         let partition = assignment.partition.clone();
-        let restore = self.rules.copy.is_some().then(Restore::default);
-        let owned =
-            Owned { assignment, start, log, catch_up: None, epoch: None, restore, is_rewriting: false };
-        self.owned.insert(partition.clone(), owned);
-        if self.rules.copy.is_some() {
-            self.purges.request(partition);
-            Ok(())
-        } else {
-            self.announce_restored(&partition)
-        }
+        self.copy.attach(assignment.clone(), start, log);
+        self.owned.insert(partition.clone(), Owned { assignment, start, log, catch_up: None });
+        if self.copy.is_restoring(&partition) { Ok(()) } else { self.announce_restored(&partition) }
     }
 
     fn release(&mut self, partition: &TopicPartition, departure: Departure) -> Result<(), Error> {
         self.detach(partition);
-        let (dropped, kept): (VecDeque<_>, _) =
-            self.awaiting_room.drain(..).partition(|parking| parking.is_of(partition));
-        self.awaiting_room = kept;
-        dropped
-            .into_iter()
-            .for_each(|parking| self.emit(StoreEvent::Written { ticket: parking.ticket, durable: false }));
-        if self.rules.copy.is_some() && departure == Departure::Moved {
-            self.purges.request(partition.clone());
+        for write in std::mem::take(&mut self.awaiting_room) {
+            if write.is_of(partition) {
+                self.emit(StoreEvent::Written { ticket: write.ticket, durable: false });
+            } else {
+                self.awaiting_room.push_back(write);
+            }
+        }
+        if departure == Departure::Moved {
+            self.copy.note_moved(partition);
         }
         if departure == Departure::Failed { Ok(()) } else { self.end_watch(partition) }
     }
 
+    /// Stops owning a partition. If the copy may lack its changes, whoever waits for those is told that they failed.
+    fn detach(&mut self, partition: &TopicPartition) {
+        self.owned.remove(partition);
+        let has_lost_changes = self.copy.detach(partition);
+        if !has_lost_changes {
+            return;
+        }
+        let message = format!("{partition} went to another worker during the change; run the command again");
+        for (_, output) in self.withheld.iter_mut().filter(|(needed, _)| needed.contains(partition)) {
+            match output {
+                Output::Event(StoreEvent::Written { durable, .. }) => *durable = false,
+                Output::Answer(_, durable) => *durable = Err(Error::new(ErrorKind::Kafka, message.clone())),
+                _ => {}
+            }
+        }
+    }
+
+    /// Lets the round's outputs go, once the copy has the changes that they tell of.
+    fn finish_round(&mut self, now: Now) -> Result<(), Error> {
+        self.copy.flush(&mut self.ledger, now)?;
+        if !self.copy.is_flushing() {
+            let ready = self
+                .withheld
+                .extract_if(.., |(needed, _)| !needed.iter().any(|it| self.copy.is_rewriting(it)));
+            self.outputs.extend(ready.map(|(_, output)| output));
+        }
+        Ok(())
+    }
+
+    fn edit(&mut self, edit: Edit) -> Result<(), Error> {
+        self.copy.edit(&mut self.ledger, edit)
+    }
+
     fn emit(&mut self, event: StoreEvent) {
-        self.withheld.push((None, Output::Event(event)));
+        self.withheld.push((Vec::new(), Output::Event(event)));
     }
 
     fn report_changes(&mut self) {
         let changes = std::mem::take(&mut self.ledger.lane_changes);
         if self.rules.strict && !changes.is_empty() {
             // First, so that no lane moves on an acknowledgement before it knows that it is blocked.
-            self.withheld.insert(0, (None, Output::Event(StoreEvent::Blocked(changes))));
+            self.withheld.insert(0, (Vec::new(), Output::Event(StoreEvent::Blocked(changes))));
         }
         if self.newly_exhausted > 0 {
             let count = std::mem::take(&mut self.newly_exhausted);
             self.emit(StoreEvent::Exhausted(count));
         }
-        self.report_rewritten();
-    }
-
-    /// When strict order is turned on, the entries from before take their places in their lanes.
-    fn adopt_ordering(&mut self) -> Result<(), Error> {
-        const ALL_ORDERED: &str = "ordered";
-        if self.rules.strict && self.ledger.fact(ALL_ORDERED)?.is_none() {
-            self.rewrite_all(|state| state.ordered = true)?;
+        if let Some(left_out) = self.copy.poll_rewritten(&self.ledger) {
+            self.emit(StoreEvent::CopyRewritten { left_out });
         }
-        self.ledger.set_fact(ALL_ORDERED, self.rules.strict.then(Vec::new))?;
-        if self.rules.strict && self.rules.consuming { self.ledger.recount_lanes() } else { Ok(()) }
     }
+}
 
-    fn rewrite_all(&mut self, mut change: impl FnMut(&mut State)) -> Result<(), Error> {
-        let entries = self.ledger.entries.clone();
-        entries.states(Table::States.key().all()).try_for_each(|entry| {
-            let (id, state) = entry?;
-            self.ledger.apply(Edit::update(&id, &state, &mut change))
-        })
+/// When strict order is turned on, the entries from before take their places in their lanes.
+fn adopt_ordering(ledger: &mut Ledger, rules: &Rules) -> Result<(), Error> {
+    const ALL_ORDERED: &str = "ordered";
+    if rules.strict && ledger.fact(ALL_ORDERED)?.is_none() {
+        ledger.rewrite_all(|state| state.ordered = true)?;
     }
-
-    /// The next few entries of a partition, for a chore that has got as far as `last`.
-    fn next_chunk(
-        &self,
-        partition: &TopicPartition,
-        last: Option<&RecordId>,
-    ) -> Result<Vec<(RecordId, State)>, Error> {
-        let all = Table::States.key().partition(partition).all();
-        let rest = last.map_or(all.clone(), |last| keys::after(all, Table::States.of(last)));
-        self.ledger.entries.states(rest).take(CHORE_SIZE).collect()
-    }
+    ledger.set_fact(ALL_ORDERED, rules.strict.then(Vec::new))?;
+    if rules.strict && rules.consuming { ledger.recount_lanes() } else { Ok(()) }
 }

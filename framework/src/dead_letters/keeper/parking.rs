@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Keeper, Now, Output, StoreEvent};
+use super::{Edit, Keeper, Now, Output, StoreEvent};
 use crate::dead_letters::format::{Body, Stage, State};
 use crate::dead_letters::keys::{self, Table};
-use crate::dead_letters::ledger::Edit;
 use crate::dead_letters::notices;
 use crate::engine::{EntryChange, Errors, LaneKey, Ticket};
 use crate::{Error, Record, RecordId, TopicPartition};
@@ -15,104 +14,81 @@ const MAX_BLOCKED_KEYS: usize = 1_800_000;
 
 /// A change that the engine asks for.
 #[derive(Debug)]
-pub(super) struct Parking {
+pub(super) struct EntryWrite {
     pub(super) ticket: Ticket,
     pub(super) record: Record,
     pub(super) lane: Option<LaneKey>,
     pub(super) change: EntryChange,
 }
 
-impl Parking {
+impl EntryWrite {
     pub(super) fn is_of(&self, partition: &TopicPartition) -> bool {
         self.record.partition() == partition.partition() && self.record.topic() == partition.topic()
     }
 }
 
 impl Keeper {
-    pub(crate) fn is_full(&self) -> bool {
-        self.ledger.tally.lock().bytes() >= self.rules.max_bytes
+    pub(super) fn is_full(&self) -> bool {
+        self.entries().counts.lock().totals().bytes >= self.rules.max_bytes
             || self.ledger.occupied_lanes >= MAX_BLOCKED_KEYS
     }
 
     /// Adds an entry. In a lane that has earlier entries, it waits its turn whatever its stage.
-    pub(crate) fn insert(&mut self, now: Now, mut edit: Edit) -> Result<(), Error> {
+    pub(super) fn insert(&mut self, now: Now, mut edit: Edit) -> Result<(), Error> {
         let state = edit.new.as_mut().expect("an insertion has a state");
         state.ordered |= self.rules.strict;
         let Some(lane) = state.ordered_lane() else { return self.edit(edit) };
         // In the same write, or a crash could leave a lane whose first entry is held for ever.
         let ahead = Table::Lanes.key().number(lane).into()..keys::lane_place(edit.id, lane, state);
-        if state.stage() == Stage::Held
-            && self.ledger.entries.tables.scan(ahead).next().transpose()?.is_none()
-        {
+        if state.stage() == Stage::Held && self.ledger.entries.scan(ahead).next().transpose()?.is_none() {
             state.schedule(now.millis);
         }
         self.edit(edit)
     }
 
-    /// Removes an entry, which lets the next of its lane go.
-    pub(crate) fn remove(&mut self, now: Now, id: &RecordId, state: &State) -> Result<(), Error> {
-        // In this order, a crash between the two leaves no lane whose first entry is held.
-        if let Some(lane) = state.ordered_lane() {
-            self.promote(now, lane, Some(id), Self::edit)?;
-        }
-        self.edit(Edit { rows: notices::withdraw(id, state), ..Edit::remove(id, state) })
-    }
-
-    /// Schedules the first entry of a lane, apart from one that is `leaving`, if it is held.
-    pub(super) fn promote(
-        &mut self,
-        now: Now,
-        lane: u64,
-        leaving: Option<&RecordId>,
-        apply: fn(&mut Self, Edit) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let first = self.ledger.entries.lane(lane).find(|id| id.as_ref().ok() != leaving || id.is_err());
-        let Some(first) = first.transpose()? else { return Ok(()) };
-        let state = self.ledger.state(&first)?;
-        if state.stage() == Stage::Held {
-            apply(self, Edit::update(&first, &state, |state| state.schedule(now.millis)))?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn write(&mut self, now: Now, parking: Parking) -> Result<(), Error> {
-        let id = parking.record.id();
-        let is_fresh = match parking.change {
+    pub(super) fn write(&mut self, now: Now, write: EntryWrite) -> Result<(), Error> {
+        let id = write.record.id();
+        let is_fresh = match write.change {
             EntryChange::Park { stored, .. } => !stored,
             EntryChange::Hold => true,
             EntryChange::Remove | EntryChange::Return { .. } => false,
         };
         // Only replays make room, so a record that they wait for cannot wait for room.
         if is_fresh && self.owned.get(id.source()).is_some_and(|owned| Some(id.offset()) <= owned.catch_up) {
-            return self.park(now, parking);
+            return self.park(now, write);
         } else if is_fresh {
-            self.awaiting_room.push_back(parking);
+            self.awaiting_room.push_back(write);
             return self.park_what_fits(now);
         }
         self.take_back(&id);
         // The entry may have gone with its partition, and is then the new owner's to settle.
-        let state = self.ledger.entries.state(&id)?.filter(|state| self.may_change(&id, state));
+        let state = self.ledger.entries.state(&id)?.filter(|state| self.copy.may_change(&id, state));
         if let Some(state) = &state {
-            self.settle(now, &id, state, parking.change)?;
+            self.settle(now, &id, state, write.change)?;
         }
-        self.acknowledge(&id, parking.ticket, state.is_some());
+        self.acknowledge(&id, write.ticket, state.is_some());
         Ok(())
     }
 
     pub(super) fn park_what_fits(&mut self, now: Now) -> Result<(), Error> {
         while !self.is_full()
-            && let Some(parking) = self.awaiting_room.pop_front()
+            && let Some(write) = self.awaiting_room.pop_front()
         {
-            self.park(now, parking)?;
+            self.park(now, write)?;
         }
-        let stopped_at = self.awaiting_room.front();
-        if std::mem::replace(&mut self.told_full, stopped_at.is_some()) != stopped_at.is_some() {
-            self.emit(StoreEvent::Full(stopped_at.map(|parking| parking.record.id())));
+        let stopped_at = self.awaiting_room.front().map(|write| write.record.id());
+        if self.told_full != stopped_at.is_some() {
+            self.told_full = stopped_at.is_some();
+            self.emit(StoreEvent::Full(stopped_at));
         }
         Ok(())
     }
 
-    fn park(&mut self, now: Now, Parking { ticket, record, lane, change }: Parking) -> Result<(), Error> {
+    fn park(
+        &mut self,
+        now: Now,
+        EntryWrite { ticket, record, lane, change }: EntryWrite,
+    ) -> Result<(), Error> {
         let id = record.id();
         let Some(owned) = self.owned.get(id.source()) else {
             self.acknowledge(&id, ticket, false);
@@ -123,12 +99,12 @@ impl Keeper {
             let body = Body::of(&record);
             let mut state = State::new(&record, lane.map(|lane| lane.0), Stage::Held, now.millis);
             state.log = owned.log.0 as u64;
-            state.era = self.era_of_parking(&state)?;
+            state.topic_life = self.life_of_parking(&state)?;
             let mut edit = Edit::create(&id, state, &body);
             if let EntryChange::Park { calls, errors, delay, .. } = change {
                 self.note_failure(now, &mut edit, calls, &errors, delay);
             }
-            self.outbox.note_parked(&id);
+            self.copy.note_parked(&id);
             self.insert(now, edit)?;
         }
         self.acknowledge(&id, ticket, true);
@@ -136,26 +112,29 @@ impl Keeper {
     }
 
     /// A record from the log is of the topic's newest life.
-    fn era_of_parking(&self, state: &State) -> Result<u32, Error> {
+    fn life_of_parking(&self, state: &State) -> Result<u32, Error> {
         let lane = state.lane.filter(|_| self.rules.strict);
         let last = lane.and_then(|lane| self.ledger.entries.lane(lane).next_back()).transpose()?;
         let last = last.map(|id| self.ledger.state(&id)).transpose()?;
-        Ok(last.map_or(0, |last| last.era.saturating_add((!state.may_share_log_with(&last)).into())))
+        Ok(last.map_or(0, |last| last.topic_life.saturating_add((!state.may_share_log_with(&last)).into())))
     }
 
     fn settle(&mut self, now: Now, id: &RecordId, state: &State, change: EntryChange) -> Result<(), Error> {
-        let back = |state: &mut State| (state.out, state.unreturned) = (false, 0);
         match change {
-            EntryChange::Remove => self.remove(now, id, state),
+            EntryChange::Remove => self.copy.remove(&mut self.ledger, now, id, state),
             EntryChange::Park { calls, errors, delay, .. } => {
-                let mut edit = Edit::update(id, state, back);
+                let mut edit = Edit::update(id, state, |state| {
+                    state.out = false;
+                    state.unreturned = 0;
+                });
                 self.note_failure(now, &mut edit, calls, &errors, delay);
                 self.edit(edit)
             }
             EntryChange::Return { calls } if state.out => self.edit(Edit::update(id, state, |state| {
-                // It has not shown its innocence, so earlier deaths still count.
-                (state.out, state.unreturned, state.calls) =
-                    (false, state.unreturned.saturating_sub(1), calls);
+                state.out = false;
+                state.calls = calls;
+                // This replay never ended, so crashes during earlier ones still count against the entry.
+                state.unreturned = state.unreturned.saturating_sub(1);
                 state.replays = state.replays.saturating_sub(1);
             })),
             EntryChange::Return { .. } | EntryChange::Hold => Ok(()),
@@ -171,10 +150,12 @@ impl Keeper {
         delay: Option<Duration>,
     ) {
         let state = edit.new.as_mut().expect("a failed record stays");
-        if state.failed_at.replace(now.millis).is_none() {
+        if state.failed_at.is_none() {
             state.first_error = errors.first.to_string();
         }
-        (state.calls, state.last_error) = (calls, errors.last.to_string());
+        state.failed_at = Some(now.millis);
+        state.calls = calls;
+        state.last_error = errors.last.to_string();
         match delay {
             Some(delay) => state.schedule(now.millis.saturating_add(delay.as_millis() as i64)),
             None => {
@@ -187,6 +168,6 @@ impl Keeper {
 
     fn acknowledge(&mut self, id: &RecordId, ticket: Ticket, durable: bool) {
         self.withheld
-            .push((Some(id.source().clone()), Output::Event(StoreEvent::Written { ticket, durable })));
+            .push((vec![id.source().clone()], Output::Event(StoreEvent::Written { ticket, durable })));
     }
 }

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::crashes::CRASHES_TO_SUSPECT;
-use super::{Keeper, Now, StoreEvent};
+use super::{Edit, Keeper, Now, StoreEvent};
 use crate::dead_letters::format::{Stage, State};
 use crate::dead_letters::keys::{self, Table};
-use crate::dead_letters::ledger::Edit;
 use crate::engine::{Due, LaneKey, ReplayAccess};
 use crate::{Error, RecordId, TopicPartition};
 
@@ -21,21 +20,17 @@ pub(super) struct Replays {
     last_served: Option<TopicPartition>,
 }
 
-impl Keeper {
+impl Replays {
     /// Whether the entry is being replayed, and so cannot be changed by an operator.
-    pub(crate) fn is_out(&self, id: &RecordId) -> bool {
-        self.replays.out.contains_key(id)
+    pub(super) fn is_out(&self, id: &RecordId) -> bool {
+        self.out.contains_key(id)
     }
+}
 
+impl Keeper {
     /// Whether an earlier entry of its lane must leave before this one can run.
-    pub(crate) fn is_behind(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
-        Ok(self.rules.strict && self.has_earlier(id, state)?)
-    }
-
-    /// Whether the entry has a place in a lane, and not the first.
-    pub(crate) fn has_earlier(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
-        let Some(lane) = state.ordered_lane() else { return Ok(false) };
-        Ok(self.ledger.entries.lane(lane).next().transpose()?.is_some_and(|first| first != *id))
+    pub(super) fn is_behind(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
+        Ok(self.rules.strict && self.entries().has_earlier(id, state)?)
     }
 
     pub(super) fn set_access(&mut self, partition: TopicPartition, access: ReplayAccess) {
@@ -85,7 +80,7 @@ impl Keeper {
 
     fn is_open(&self, partition: &TopicPartition) -> bool {
         let owned = self.owned.get(partition);
-        if owned.is_some_and(|owned| owned.restore.is_some()) {
+        if self.copy.is_restoring(partition) {
             return false;
         }
         match self.replays.access.get(partition).copied().unwrap_or_default() {
@@ -99,14 +94,15 @@ impl Keeper {
 
     /// Whether only the group's owner of the partition may replay its entries.
     fn needs_owner(&self, partition: &TopicPartition) -> bool {
-        let follows_copy = self.rules.copy.is_some() && self.owned.contains_key(partition);
-        self.rules.consuming && (self.rules.strict || follows_copy) && !self.purges.is_orphan(partition)
+        self.rules.consuming
+            && (self.rules.strict || self.copy.is_attached(partition))
+            && !self.copy.is_orphan(partition)
     }
 
     fn hand_out_of(&mut self, now: Now, partition: &TopicPartition, mut share: usize) -> Result<(), Error> {
-        let tables = self.ledger.entries.tables.clone();
+        let entries = self.entries().clone();
         self.ledger.next_due.remove(partition);
-        for row in tables.scan(Table::Due.key().partition(partition).all()) {
+        for row in entries.scan(Table::Due.key().partition(partition).all()) {
             let (key, _) = row?;
             let (id, due_at) = (keys::id_in(&key)?, keys::due_time_in(&key)?);
             if due_at > now.millis || share == 0 || self.replay_room() == 0 {
@@ -114,7 +110,7 @@ impl Keeper {
                 break;
             }
             let state = self.ledger.state(&id)?;
-            if self.is_out(&id) || !self.may_change(&id, &state) {
+            if self.replays.is_out(&id) || !self.copy.may_change(&id, &state) {
                 continue;
             }
             if self.is_behind(&id, &state)? {
@@ -137,9 +133,10 @@ impl Keeper {
             needs_owner: self.needs_owner(id.source()),
         };
         self.edit(Edit::update(&id, state, |state| {
-            (state.out, state.replays) = (true, due.replay);
-            (state.calls, state.unreturned) =
-                (state.calls.saturating_add(1), state.unreturned.saturating_add(1));
+            state.out = true;
+            state.replays = due.replay;
+            state.calls = state.calls.saturating_add(1);
+            state.unreturned = state.unreturned.saturating_add(1);
         }))?;
         self.replays.out.insert(id, state.size);
         self.replays.out_bytes += state.size;

@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::*;
 use crate::Record;
 use crate::dead_letters::Stage;
-use crate::dead_letters::copy::CopyRecord;
+use crate::dead_letters::copy::{CopyAnswer, CopyRecord, CopyRequest, CopyRules};
 use crate::dead_letters::tables::Memory;
 use crate::engine::{EntryChange, LaneKey, ReplayAccess, Ticket};
 use crate::simulation::CopyLog;
@@ -58,22 +58,23 @@ impl Owner {
             self.keeper.poll(self.now).unwrap();
             while let Some(output) = self.keeper.poll_output() {
                 match output {
-                    Output::Produce(records) => return Some(records),
-                    Output::Read(assignment, from) => {
-                        self.keeper.handle(Request::Page(assignment.clone(), copy.read(from, usize::MAX).0));
-                        self.keeper.handle(Request::ReadEnd(assignment, copy.end));
+                    Output::Copy(CopyRequest::Produce(records)) => return Some(records),
+                    Output::Copy(CopyRequest::Read(assignment, from)) => {
+                        self.keeper.hear(CopyAnswer::Page(assignment.clone(), copy.read(from, usize::MAX).0));
+                        self.keeper.hear(CopyAnswer::ReadEnd(assignment, copy.end));
                     }
-                    Output::Check(_) => {
-                        let known = self.keeper.rules.copy.clone().unwrap();
-                        self.keeper.handle(match copy.id() {
-                            id if id == known.id => {
-                                Request::SameCopy { missing: self.missing.clone(), offsets: id.offsets }
-                            }
-                            id => Request::NewCopy(CopyRules { id, ..known }),
-                        });
+                    Output::Copy(CopyRequest::Check(_)) => {
+                        let known = self.keeper.rules.copy.as_mut().unwrap();
+                        let answer = if known.id == copy.id() {
+                            CopyAnswer::SameCopy { missing: self.missing.clone(), offsets: copy.id().offsets }
+                        } else {
+                            known.id = copy.id();
+                            CopyAnswer::NewCopy(known.clone())
+                        };
+                        self.keeper.hear(answer);
                     }
                     Output::Event(event) => self.events.push(event),
-                    Output::Reply(Reply(reply), durable) => reply(durable),
+                    Output::Answer(answer, durable) => answer.send(durable),
                 }
             }
         }
@@ -82,7 +83,7 @@ impl Owner {
 
     fn settle(&mut self, copy: &mut CopyLog) {
         while let Some(records) = self.next_write(copy) {
-            self.keeper.handle(Request::Produced(land(&records, copy)));
+            self.keeper.hear(CopyAnswer::Produced(land(&records, copy)));
         }
     }
 
@@ -99,7 +100,7 @@ impl Owner {
     }
 }
 
-fn rules() -> Rules {
+pub(in crate::dead_letters) fn rules() -> Rules {
     let lease = Duration::from_secs(1);
     Rules {
         group: "billing".into(),
@@ -161,7 +162,7 @@ fn a_late_tombstone_for_a_parking_that_once_did_not_count_removes_no_entry() {
 
     let mut tidy = Owner::assigned(7);
     let fence = tidy.next_write(copy).unwrap();
-    tidy.keeper.handle(Request::Produced(land(&fence, copy)));
+    tidy.keeper.hear(CopyAnswer::Produced(land(&fence, copy)));
     let tombstone = tidy.next_write(copy).unwrap();
     // The fence that made the parking late is compacted away.
     copy.compact(copy.end, false);
@@ -223,7 +224,7 @@ fn no_power_cut_leaves_the_first_entry_of_a_lane_held() {
         keeper.assign(assignment, None, LogId(1)).unwrap();
         keeper.ledger.sync().unwrap();
         let (ticket, lane) = (Ticket::for_tests(), Some(LaneKey(1)));
-        keeper.write(now, Parking { ticket, record: record(), lane, change: EntryChange::Hold }).unwrap();
+        keeper.write(now, EntryWrite { ticket, record: record(), lane, change: EntryChange::Hold }).unwrap();
         disk.crash(batches);
         let stage = keeper.ledger.entries.state(&record().id()).unwrap().map(|state| state.stage());
         assert_eq!(stage, (batches > 0).then_some(Stage::Waiting));

@@ -6,8 +6,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::letter::MAX_ERROR_BYTES;
 use super::{Data, EntryState, check_page};
+use crate::dead_letters::counts::{Group, error_kind};
 use crate::dead_letters::format::State;
-use crate::dead_letters::tally::{Group, error_kind};
 use crate::{Error, RecordId, TopicPartition};
 
 /// Chooses dead letters: those that meet every condition that is set.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Data, Entry};
 use crate::dead_letters::format::{self, Body, Stage, State, StoredHeader};
-use crate::{Error, TopicPartition};
+use crate::{Error, RecordId, TopicPartition};
 
 const FORMAT_VERSION: u32 = 1;
 /// Errors are held in memory. A worker keeps 1 KiB of each.
@@ -99,14 +99,14 @@ impl DeadLetter {
                 lane: state.lane.map(|lane| format!("{lane:016x}")),
                 strict: state.ordered,
                 log: format!("{:016x}", state.log),
-                era: state.era,
+                era: state.topic_life,
                 leader_epoch: state.leader_epoch,
             },
             first_error: state.first_error,
         }
     }
 
-    pub(super) fn to_stored(&self) -> Result<(State, Body), Error> {
+    pub(super) fn to_stored(&self) -> Result<(RecordId, State, Body), Error> {
         check_format(self.format)?;
         let (entry, body) = (&self.entry, self.body());
         let record = body.original(&entry.id, &State::default());
@@ -134,13 +134,13 @@ impl DeadLetter {
             first_error: self.first_error.clone(),
             last_error: entry.error.clone(),
             ordered: self.order.strict || stage == Some(Stage::Held),
-            era: self.order.era,
+            topic_life: self.order.era,
             leader_epoch: self.order.leader_epoch,
             log: parse_hash(&self.order.log)?,
             corrected: self.correction.is_some(),
             ..State::new(&record, lane, stage.unwrap_or(Stage::Waiting), entry.parked_at.as_millisecond())
         };
-        Ok((state, body))
+        Ok((entry.id.clone(), state, body))
     }
 
     fn body(&self) -> Body {

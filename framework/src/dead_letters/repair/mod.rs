@@ -1,11 +1,10 @@
 //! What an operator does to a store, whether its worker runs or not.
 //!
 //! Each request covers one page. [`reading`] finds its entries away from the writer and the runtime, and
-//! [`changing`] then visits the writer once, so parking never waits behind more than a page.
+//! [`changing`] then sends the keeper one command, so parking never waits behind more than a page.
 
 mod changing;
 mod data;
-mod discards;
 mod filter;
 mod letter;
 mod model;
@@ -15,13 +14,13 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use self::data::Data;
-pub(super) use self::discards::Discards;
 pub use self::filter::Filter;
 pub use self::letter::{Correction, DeadLetter, RecordHeader};
-pub use self::model::{Change, Discard, Entry, EntryState, Found, Outcome, Page, Replay, Stats, StatsGroup};
-use super::keeper::{Reach, Rules, StoreEvent};
+pub use self::model::{Discard, Entry, EntryState, Found, Page, Replay, Stats, StatsGroup};
+pub use super::change::{Change, Outcome};
+use super::keeper::{Rules, Scope, StoreEvent, still_restoring};
 use super::{Directory, Store};
-use crate::{Error, ErrorKind, TopicPartition};
+use crate::{Error, TopicPartition};
 
 /// The most entries in one request or one page.
 pub const MAX_PAGE: usize = 1000;
@@ -52,25 +51,18 @@ impl Store {
     }
 
     /// What the worker answers for, once no partition that a request needs is being restored.
-    async fn await_restores(&self, is_needed: impl Fn(&TopicPartition) -> bool) -> Result<Reach, Error> {
+    async fn await_restores(&self, is_needed: impl Fn(&TopicPartition) -> bool) -> Result<Scope, Error> {
         let deadline = Instant::now() + RESTORE_PATIENCE;
         loop {
-            let reach = self.reach().await?;
-            match reach.restoring.iter().find(|partition| is_needed(partition)) {
-                None => return Ok(reach),
+            let scope = self.scope().await?;
+            match scope.restoring.iter().find(|partition| is_needed(partition)) {
+                None => return Ok(scope),
                 Some(partition) if Instant::now() >= deadline => return Err(still_restoring(partition)),
                 Some(_) => {}
             }
             tokio::time::sleep(LOOK_INTERVAL).await;
         }
     }
-}
-
-fn still_restoring(partition: &TopicPartition) -> Error {
-    let message = format!(
-        "{partition} is being restored from the topic copy, so some dead letters are missing; try again shortly"
-    );
-    Error::new(ErrorKind::Kafka, message)
 }
 
 fn check_page(len: usize, what: &str) -> Result<(), Error> {

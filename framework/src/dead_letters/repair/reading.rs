@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::model::time;
 use super::{Data, DeadLetter, Entry, Filter, Found, MAX_PAGE, Page, Stats, StatsGroup, check_page};
 use crate::dead_letters::Store;
+use crate::dead_letters::change::time;
+use crate::dead_letters::counts::{EntryCounts, Group, Sum};
 use crate::dead_letters::format::{Body, Stage, State};
-use crate::dead_letters::keeper::Reach;
+use crate::dead_letters::keeper::Scope;
 use crate::dead_letters::keys::{self, Table};
-use crate::dead_letters::tally::{Group, Sum, Tally};
 use crate::runtime::blocking;
 use crate::{Error, RecordId, TopicPartition};
 
@@ -22,7 +22,7 @@ type Stored = (RecordId, State);
 /// The entries of a store that its worker answers for and that a filter matches.
 pub(super) struct Selection {
     store: Store,
-    reach: Reach,
+    scope: Scope,
     filter: Filter,
 }
 
@@ -55,18 +55,18 @@ impl Store {
         check_page(ids.len(), "ids")?;
         // It does not wait for a restore, since `elsewhere` tells what it cannot know.
         let selection =
-            Selection { store: self.clone(), reach: self.reach().await?, filter: Filter::default() };
-        let read = move || Ok((selection.find(ids)?, selection.reach));
+            Selection { store: self.clone(), scope: self.scope().await?, filter: Filter::default() };
+        let read = move || Ok((selection.find(ids)?, selection.scope));
         let ((mut found, missing), before) = blocking("pawl-read", read).await?;
         // An entry that went with its partition in the middle of this must not pass for one that succeeded.
-        let after = self.reach().await?;
+        let after = self.scope().await?;
         let is_elsewhere = |id: &RecordId| !(before.covers(id.source()) && after.covers(id.source()));
         found.elsewhere = missing.into_iter().filter(is_elsewhere).collect();
         Ok(found)
     }
 
     pub(crate) async fn stats(&self, filter: Filter) -> Result<Stats, Error> {
-        let (mut scanned, mut cursor) = (Tally::default(), None);
+        let (mut scanned, mut cursor) = (EntryCounts::default(), None);
         loop {
             let count = move |selection: &Selection| selection.count(cursor, scanned);
             (scanned, cursor) = self.select(filter.clone(), count).await?;
@@ -82,8 +82,8 @@ impl Store {
         read: impl FnOnce(&Selection) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         filter.check()?;
-        let reach = self.await_restores(|partition| filter.touches(partition)).await?;
-        let selection = Selection { store: self.clone(), reach, filter };
+        let scope = self.await_restores(|partition| filter.touches(partition)).await?;
+        let selection = Selection { store: self.clone(), scope, filter };
         blocking("pawl-read", move || read(&selection)).await
     }
 }
@@ -146,10 +146,10 @@ impl Selection {
     fn find(&self, ids: Vec<RecordId>) -> Result<(Found, Vec<RecordId>), Error> {
         let (mut found, mut missing) = (Found::default(), Vec::new());
         for id in ids {
-            let state = self.store.entries().state(&id)?.filter(|state| self.reach.includes(&id, state));
+            let state = self.store.entries().state(&id)?.filter(|state| self.scope.includes(&id, state));
             match state.map(|state| self.describe(&id, state)).transpose()?.flatten() {
                 Some((entry, ..)) => found.entries.push(entry),
-                None if self.store.entries().discards.lock().contains(&id) => found.discarded.push(id),
+                None if self.store.entries().was_discarded(&id) => found.discarded.push(id),
                 None => missing.push(id),
             }
         }
@@ -157,23 +157,27 @@ impl Selection {
     }
 
     /// Adds a page of the entries for which the running counts cannot answer.
-    fn count(&self, cursor: Option<RecordId>, mut tally: Tally) -> Result<(Tally, Option<RecordId>), Error> {
+    fn count(
+        &self,
+        cursor: Option<RecordId>,
+        mut counts: EntryCounts,
+    ) -> Result<(EntryCounts, Option<RecordId>), Error> {
         let mut partitions = self.partitions();
         partitions.retain(|partition| !self.is_counted(partition));
         for (scanned, entry) in self.candidates(partitions, Direction::Forward, cursor).enumerate() {
             let (id, state) = entry?;
             if self.matches(&id, &state)? {
-                tally.add(id.source(), &state);
+                counts.add(id.source(), &state);
             }
             if scanned >= MAX_SCANNED {
-                return Ok((tally, Some(id)));
+                return Ok((counts, Some(id)));
             }
         }
-        Ok((tally, None))
+        Ok((counts, None))
     }
 
-    fn add_up(&self, scanned: &Tally) -> Stats {
-        let running = self.store.tally().clone();
+    fn add_up(&self, scanned: &EntryCounts) -> Stats {
+        let running = self.store.entries().counts.lock().clone();
         let counted = running
             .groups()
             .filter(|(group, _)| self.is_counted(&group.partition) && self.filter.admits_group(group));
@@ -181,13 +185,13 @@ impl Selection {
     }
 
     fn is_counted(&self, partition: &TopicPartition) -> bool {
-        self.filter.follows_groups() && self.reach.covers(partition)
+        self.filter.follows_groups() && self.scope.covers(partition)
     }
 
     /// The partitions in which anything can match.
     fn partitions(&self) -> BTreeSet<TopicPartition> {
-        let tally = self.store.tally();
-        let groups = tally.groups().filter(|(group, _)| self.filter.admits_group(group));
+        let counts = self.store.entries().counts.lock();
+        let groups = counts.groups().filter(|(group, _)| self.filter.admits_group(group));
         groups.map(|(group, _)| group.partition.clone()).collect()
     }
 
@@ -217,8 +221,8 @@ impl Selection {
     }
 
     fn matches(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
-        let is_of_kind = |kind: &str| *self.store.tally().kind_of(&state.last_error) == *kind;
-        if !(self.reach.includes(id, state)
+        let is_of_kind = |kind: &str| *self.store.entries().counts.lock().kind_of(&state.last_error) == *kind;
+        if !(self.scope.includes(id, state)
             && self.filter.admits(id, state)
             && self.filter.kind.as_deref().is_none_or(is_of_kind))
         {

@@ -119,7 +119,7 @@ impl Worker {
             outside.history.unsettled.insert(partition);
         }
         let commit = commit.or_else(|| {
-            let last = self.store.keeper.ledger.entries.last_commit(GROUP, &name(partition)).ok()??;
+            let last = self.store.keeper.entries().last_commit(GROUP, &name(partition)).ok()??;
             last.for_log(log).inspect(|_| outside.reach(Rare::CommitRemembered))
         });
         let start = self.engine.handle_assigned(PartitionId(partition), commit.as_ref(), log);

@@ -1,6 +1,7 @@
 //! One process: the real engine, driven as the driver drives it.
 
 mod membership;
+mod notifier;
 mod store;
 
 use std::sync::Arc;
@@ -106,7 +107,7 @@ impl Worker {
     }
 
     pub(super) fn entries(&self) -> u64 {
-        self.store.keeper.ledger.tally.lock().total()
+        self.store.keeper.entries().counts.lock().totals().total()
     }
 
     /// Closes the store after a stop. Returns whether nothing was left undone.
@@ -169,7 +170,7 @@ impl Worker {
         let unread = log.from(feed.position);
         for logged in unread.iter().take(limit) {
             let record = outside.records[logged.serial].0.clone();
-            let entries = &self.store.keeper.ledger.entries;
+            let entries = self.store.keeper.entries();
             let parked =
                 Some(logged.offset) <= feed.parked_until && entries.state(&record.id()).unwrap().is_some();
             let read = Read { offset: logged.offset, leader_epoch: logged.leader_epoch, parked };

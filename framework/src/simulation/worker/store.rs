@@ -1,16 +1,19 @@
-//! The store's thread: the real keeper over tables in memory, with the copy's reader.
+//! The store's thread: the real keeper over tables in memory, with the copy's reader and the notifier.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
-use crate::dead_letters::copy::CopyId;
+use tokio::sync::oneshot;
+
+use super::notifier::Notifier;
+use crate::dead_letters::Stage;
+use crate::dead_letters::copy::{CopyAnswer, CopyId, CopyRequest};
 use crate::dead_letters::keeper::{
-    Assignment, Keeper, Output, Reply, Request, StoreEvent, StoreRequest, Visit,
+    Assignment, Command, Keeper, Output, ReplayPlan, Request, StoreEvent, StoreRequest, Targets,
 };
+use crate::dead_letters::repair::{Change, Outcome};
 use crate::dead_letters::tables::Memory;
-use crate::dead_letters::{Edit, Stage};
 use crate::simulation::history::{Fact, Pid, Rare, Serial};
 use crate::simulation::outside::{Nature, Outside, Packet, Pipe, serial};
 use crate::{Error, RecordId};
@@ -21,7 +24,7 @@ pub(in crate::simulation) struct Store {
     pub(super) keeper: Keeper,
     pub(super) requests: Pipe<Request>,
     /// Kafka's answers to writes.
-    pub(in crate::simulation) answers: Pipe<Request>,
+    pub(in crate::simulation) answers: Pipe<CopyAnswer>,
     pub(super) events: Pipe<StoreEvent>,
     pub(super) failed: bool,
     timeout: Option<Instant>,
@@ -32,7 +35,9 @@ pub(in crate::simulation) struct Store {
     pub(in crate::simulation) copy: CopyId,
     /// Records that the engine has asked to store, and that no synced disk has had yet.
     parking: Vec<(Serial, RecordId)>,
-    discards: (Sender<Serial>, Receiver<Serial>),
+    /// Records whose entries an operator has asked to discard, and that the keeper has not discarded yet.
+    discarding: BTreeSet<(Serial, RecordId)>,
+    notifier: Notifier,
 }
 
 impl Store {
@@ -50,7 +55,8 @@ impl Store {
             check: None,
             copy: outside.copies[0].id(),
             parking: Vec::new(),
-            discards: mpsc::channel(),
+            discarding: BTreeSet::new(),
+            notifier: Notifier::new(),
         };
         // An entry may have survived a crash without having been synced.
         if outside.plan.rules.copy.is_none() {
@@ -62,17 +68,21 @@ impl Store {
     }
 
     pub(super) fn next_turn(&self) -> Option<Instant> {
-        let times =
-            [self.timeout, self.requests.next_at(), self.answers.next_at(), self.reads.next_at(), self.check];
+        let times = [
+            self.timeout,
+            self.requests.next_at(),
+            self.answers.next_at(),
+            self.reads.next_at(),
+            self.check,
+            self.notifier.next_turn(),
+        ];
         times.into_iter().flatten().min().filter(|_| !self.failed)
     }
 
     pub(super) fn turn(&mut self, outside: &mut Outside) -> Result<(), Error> {
         self.check_copy(outside);
         self.read_copy(outside);
-        while let Some(request) =
-            self.requests.receive(outside.now).or_else(|| self.answers.receive(outside.now))
-        {
+        while let Some(request) = self.requests.receive(outside.now) {
             if let (Request::Session(StoreRequest::Write { record, .. }), None) =
                 (&request, &outside.plan.rules.copy)
             {
@@ -80,21 +90,30 @@ impl Store {
             }
             self.keeper.handle(request);
         }
+        while let Some(answer) = self.answers.receive(outside.now) {
+            self.keeper.hear(answer);
+        }
         let polled = self.keeper.poll(outside.clock());
         self.observe(outside);
         polled?;
 
         while let Some(output) = self.keeper.poll_output() {
             match output {
-                Output::Event(event) => self.events.send(outside.after(0..20), event),
-                Output::Produce(records) => {
+                Output::Event(event) => {
+                    self.notifier.has_news |= matches!(event, StoreEvent::Exhausted(_));
+                    self.events.send(outside.after(0..20), event);
+                }
+                Output::Copy(CopyRequest::Produce(records)) => {
                     outside.send(self.pid, Packet::Append(self.copy.clone(), records))
                 }
-                Output::Check(_) => self.check = Some(outside.after_latency()),
-                Output::Read(tenure, from) => self.reads.send(outside.after_latency(), (tenure, from)),
-                Output::Reply(Reply(reply), result) => reply(result),
+                Output::Copy(CopyRequest::Check(_)) => self.check = Some(outside.after_latency()),
+                Output::Copy(CopyRequest::Read(assignment, from)) => {
+                    self.reads.send(outside.after_latency(), (assignment, from))
+                }
+                Output::Answer(answer, durable) => answer.send(durable),
             }
         }
+        self.notifier.turn(outside, &mut self.keeper);
         self.timeout = self.keeper.poll_timeout(outside.clock()).map(|timeout| outside.now + timeout);
         Ok(())
     }
@@ -102,68 +121,64 @@ impl Store {
     /// An operator replays or discards the entries of these records. In the calm, only exhausted ones.
     pub(in crate::simulation) fn repair(
         &mut self,
-        outside: &Outside,
+        outside: &mut Outside,
         wanted: impl Fn(Nature) -> Option<Repair>,
     ) {
-        if self.keeper.ledger.tally.lock().total() == 0 {
+        if self.failed || self.keeper.entries().counts.lock().totals().total() == 0 {
             return;
         }
-        let repairs =
-            outside.records.iter().filter_map(|(record, nature)| Some((record.clone(), wanted(*nature)?)));
-        let (repairs, calm, discards) = (repairs.collect::<Vec<_>>(), outside.calm, self.discards.0.clone());
-        let visit = Visit(Box::new(move |keeper, now| {
-            for (record, repair) in repairs {
-                let id = record.id();
-                let Some(state) = keeper.ledger.entries.state(&id)? else { continue };
-                if keeper.is_out(&id) || !keeper.may_change(&id, &state) {
-                    continue;
-                }
-                match repair {
-                    _ if calm && state.stage() != Stage::Exhausted => {}
-                    Repair::Replay => keeper.edit(Edit::update(&id, &state, |it| it.schedule(now.millis)))?,
-                    Repair::Discard => {
-                        let _ = discards.send(serial(&record));
-                        keeper.remove(now, &id, &state)?;
-                    }
-                }
-            }
-            Ok(Reply(Box::new(drop)))
-        }));
-        self.requests.send(outside.now, Request::Visit(visit));
+        self.notifier.assert_all_told(outside, self.keeper.entries());
+        let targets = |repair| {
+            let records = outside.records.iter().filter(|(_, nature)| wanted(*nature) == Some(repair));
+            let changes = records.map(|(record, _)| Change::new(record.id(), Outcome::Running, 0)).collect();
+            Targets { changes, stage: outside.calm.then_some(Stage::Exhausted) }
+        };
+        let (replays, mut discards) = (targets(Repair::Replay), targets(Repair::Discard));
+        // As `pawl dlq discard` does, so that no held record is released only to be discarded.
+        discards.changes.reverse();
+        self.discarding
+            .extend(discards.changes.iter().map(|change| (outside.serial_of(&change.id), change.id.clone())));
+        // The answers are not read, since a crash can leave a change made and unanswered.
+        let discard = Command::Discard(discards, oneshot::channel().0);
+        let replay = Command::Replay(replays, ReplayPlan::default(), oneshot::channel().0);
+        for command in [discard, replay] {
+            self.requests.send(outside.now, Request::Command(command));
+        }
     }
 
     fn check_copy(&mut self, outside: &Outside) {
-        if self.check.take_if(|at| *at <= outside.now).is_none() {
+        if self.check.is_none_or(|at| at > outside.now) {
             return;
         }
+        self.check = None;
         let rules = outside.plan.rules.copy.clone().expect("only a copy is checked");
         if rules.id == self.copy {
             return self
                 .keeper
-                .handle(Request::SameCopy { missing: BTreeSet::new(), offsets: rules.id.offsets });
+                .hear(CopyAnswer::SameCopy { missing: BTreeSet::new(), offsets: rules.id.offsets });
         }
         self.copy = rules.id.clone();
         self.answers = Pipe::new();
         self.reads = Pipe::new();
-        self.keeper.handle(Request::NewCopy(rules));
+        self.keeper.hear(CopyAnswer::NewCopy(rules));
     }
 
     fn read_copy(&mut self, outside: &mut Outside) {
-        while let Some((tenure, from)) = self.reads.receive(outside.now) {
-            let copy = &outside.copies[tenure.partition.partition() as usize];
+        while let Some((assignment, from)) = self.reads.receive(outside.now) {
+            let copy = &outside.copies[assignment.partition.partition() as usize];
             let (page, next) = copy.read(from, outside.rng.usize(1..100));
-            self.keeper.handle(Request::Page(tenure.clone(), page));
+            self.keeper.hear(CopyAnswer::Page(assignment.clone(), page));
             if next == copy.end {
-                self.keeper.handle(Request::ReadEnd(tenure, next.max(from)));
+                self.keeper.hear(CopyAnswer::ReadEnd(assignment, next.max(from)));
             } else {
-                self.reads.send(outside.after_latency(), (tenure, next));
+                self.reads.send(outside.after_latency(), (assignment, next));
             }
         }
     }
 
-    /// Looks at the disk, and takes no word of the keeper's.
+    /// Notes the discards, and the parkings that a synced disk has. It trusts no acknowledgement.
     fn observe(&mut self, outside: &mut Outside) {
-        for record in self.discards.1.try_iter() {
+        for (record, _) in self.discarding.extract_if(.., |(_, id)| self.keeper.entries().was_discarded(id)) {
             outside.note(Fact::Discarded(record));
             outside.reach(Rare::Discard);
         }
@@ -173,13 +188,13 @@ impl Store {
     }
 
     fn note_parked(&mut self, outside: &mut Outside) {
-        let entries = &self.keeper.ledger.entries;
+        let entries = self.keeper.entries();
         let stored = self.parking.extract_if(.., |(_, id)| entries.state(id).unwrap().is_some());
         stored.for_each(|(record, _)| outside.note(Fact::Parked(record)));
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::simulation) enum Repair {
     Replay,
     Discard,

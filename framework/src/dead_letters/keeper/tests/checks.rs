@@ -12,7 +12,7 @@ impl Owner {
     }
 
     /// Lets the time pass after which the copy is checked again, and keeps the lease.
-    fn wait_for_a_check(&mut self) {
+    pub(super) fn wait_for_a_check(&mut self) {
         self.now.instant += Duration::from_secs(3);
         self.keeper.handle(StoreRequest::Confirmed(self.now.instant + Duration::from_secs(1)));
     }
@@ -49,12 +49,12 @@ fn a_check_that_began_before_the_release_allows_no_purge() {
     let mut owner = Owner::with_entry(copy);
     owner.wait_for_a_check();
     owner.keeper.poll(owner.now).unwrap();
-    assert!(matches!(owner.keeper.poll_output(), Some(Output::Check(_))));
+    assert!(matches!(owner.keeper.poll_output(), Some(Output::Copy(CopyRequest::Check(_)))));
 
     copy.delete();
     owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
     owner.keeper.poll(owner.now).unwrap();
-    owner.keeper.handle(Request::SameCopy { missing: BTreeSet::new(), offsets: CopyOffsets::default() });
+    owner.keeper.hear(CopyAnswer::SameCopy { missing: BTreeSet::new(), offsets: CopyOffsets::default() });
     owner.settle(copy);
     assert!(owner.has_entry(&record()));
 }
@@ -74,7 +74,7 @@ fn a_parking_that_the_deletion_cut_short_counts_only_once_the_new_copy_has_it() 
         if moves {
             owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
         }
-        owner.keeper.handle(Request::Produced(land(&fence, copy)));
+        owner.keeper.hear(CopyAnswer::Produced(land(&fence, copy)));
         owner.settle(copy);
         assert_eq!(owner.acknowledgements(), [!moves]);
         assert_eq!(Owner::restored(8, copy).has_entry(&record()), !moves);
@@ -95,18 +95,18 @@ fn a_tombstone_that_was_meant_for_the_old_copy_removes_nothing_from_the_new_one(
 }
 
 #[test]
-fn an_orphan_is_in_reach_until_its_partition_exists_again() {
+fn an_orphan_is_in_scope_until_its_partition_exists_again() {
     let copy = &mut CopyLog::default();
     let mut owner = Owner::with_entry(copy);
     owner.missing.insert(partition());
     owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
     owner.settle(copy);
-    assert!(owner.has_entry(&record()) && owner.keeper.reach().covers(&partition()));
+    assert!(owner.has_entry(&record()) && owner.keeper.scope().covers(&partition()));
 
     owner.missing.clear();
     owner.wait_for_a_check();
     owner.settle(copy);
-    assert!(!owner.has_entry(&record()) && !owner.keeper.reach().covers(&partition()));
+    assert!(!owner.has_entry(&record()) && !owner.keeper.scope().covers(&partition()));
 }
 
 #[test]
@@ -136,14 +136,14 @@ fn a_start_keeps_the_entries_if_the_copy_has_lost_records_at_either_end() {
     {
         let copy = &mut CopyLog::default();
         let mut owner = Owner::with_entry(copy);
-        owner.keeper.handle(Request::SameCopy { missing: BTreeSet::new(), offsets: offsets(0, 9) });
+        owner.keeper.hear(CopyAnswer::SameCopy { missing: BTreeSet::new(), offsets: offsets(0, 9) });
         owner.settle(copy);
 
         let mut rules = rules();
         rules.copy.as_mut().unwrap().id.offsets = found.clone();
         let mut restarted = Owner::open(owner.disk, rules);
         restarted.keeper.poll(restarted.now).unwrap();
-        restarted.keeper.handle(Request::SameCopy { missing: BTreeSet::new(), offsets: found });
+        restarted.keeper.hear(CopyAnswer::SameCopy { missing: BTreeSet::new(), offsets: found });
         restarted.keeper.poll(restarted.now).unwrap();
         assert_eq!(restarted.has_entry(&record()), is_kept);
     }

@@ -3,6 +3,7 @@
 use futures_util::FutureExt;
 
 use super::*;
+use crate::dead_letters::format::State;
 use crate::dead_letters::repair::{Correction, DeadLetter, Discard, Filter, Outcome, Replay};
 use crate::dead_letters::{Channel, Store};
 
@@ -157,7 +158,7 @@ fn a_replay_schedules_a_held_entry_only_if_it_is_first_in_its_lane() {
     let mut owner = Owner::restored(0, copy);
     owner.park_and_export(&at(7), copy);
     owner.park_and_export(&at(8), copy);
-    owner.keeper.rewrite_all(|state| state.set_stage(Stage::Held)).unwrap();
+    owner.keeper.ledger.rewrite_all(|state| state.set_stage(Stage::Held)).unwrap();
     let outcomes =
         [7, 8].map(|offset| owner.replay(Replay::new(Filter::ids([at(offset).id()])), copy).unwrap());
     assert_eq!(outcomes, [Outcome::Scheduled, Outcome::Held]);
@@ -232,7 +233,7 @@ fn a_list_waits_for_a_short_restore() {
 }
 
 #[test]
-fn a_replay_that_came_back_between_two_tenures_is_no_longer_out() {
+fn a_replay_that_came_back_between_two_assignments_is_no_longer_out() {
     let copy = &mut CopyLog::default();
     let mut owner = Owner::open(Arc::default(), rules()).stop();
     owner.import(&letter_of_life(1, 7), copy).unwrap();
@@ -244,10 +245,10 @@ fn a_replay_that_came_back_between_two_tenures_is_no_longer_out() {
 
     owner.assign(100, 1);
     let fence = owner.next_write(copy).unwrap();
-    owner.keeper.handle(Request::Produced(land(&fence, copy)));
+    owner.keeper.hear(CopyAnswer::Produced(land(&fence, copy)));
     let upload = owner.next_write(copy).unwrap();
     owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
-    owner.keeper.handle(Request::Produced(land(&upload, copy)));
+    owner.keeper.hear(CopyAnswer::Produced(land(&upload, copy)));
     owner.write(record(), None, EntryChange::Return { calls: 0 });
     owner.assign(100, 2);
     owner.settle(copy);
@@ -255,20 +256,43 @@ fn a_replay_that_came_back_between_two_tenures_is_no_longer_out() {
 }
 
 #[test]
-fn losing_a_partition_during_a_round_fails_an_operator_but_not_the_notifier() {
+fn losing_a_partition_during_a_round_fails_only_the_commands_that_need_it() {
     let copy = &mut CopyLog::default();
     let mut owner = Owner::restored(0, copy);
     let (store, pass_on) = Store::without_thread(&owner.keeper);
     let mut notifier = Box::pin(store.notices(Channel::Local, 10));
-    let mut operator = Box::pin(store.visit(|_, _| Ok(())));
+    let mut operator = Box::pin(store.await_durable(partition()));
+    let mut bystander = Box::pin(store.await_durable(TopicPartition::new("orders", 1)));
+    assert!((&mut bystander).now_or_never().is_none());
     assert!((&mut notifier).now_or_never().is_none() && (&mut operator).now_or_never().is_none());
     pass_on(&mut owner.keeper);
     owner.park(record());
     let unacknowledged = owner.next_write(copy).unwrap();
 
     owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
-    owner.keeper.handle(Request::Unsent(unacknowledged));
+    owner.keeper.hear(CopyAnswer::Unsent(unacknowledged));
     owner.settle(copy);
     assert!(operator.now_or_never().unwrap().is_err());
+    assert!(bystander.now_or_never().unwrap().is_ok());
     assert_eq!(notifier.now_or_never().unwrap().unwrap(), []);
+}
+
+#[test]
+fn a_barrier_waits_until_a_new_copy_has_its_partition() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::restored(0, copy);
+    let (store, pass_on) = Store::without_thread(&owner.keeper);
+    let mut barrier = Box::pin(store.await_durable(partition()));
+    assert!((&mut barrier).now_or_never().is_none());
+    owner.park(record());
+    pass_on(&mut owner.keeper);
+    owner.next_write(copy).unwrap();
+
+    copy.delete();
+    owner.wait_for_a_check();
+    let fence = owner.next_write(copy).unwrap();
+    assert!((&mut barrier).now_or_never().is_none());
+    owner.keeper.hear(CopyAnswer::Produced(land(&fence, copy)));
+    owner.settle(copy);
+    assert!(barrier.now_or_never().unwrap().is_ok());
 }

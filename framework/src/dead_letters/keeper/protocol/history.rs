@@ -13,7 +13,7 @@ const REMEMBERED_REMOVALS: usize = 20_000;
 
 /// What has been read of one partition's copy.
 #[derive(Debug, Default)]
-pub(crate) struct History {
+pub(super) struct History {
     fence: u64,
     highest: u64,
     removed: BTreeMap<RecordId, u64>,
@@ -23,17 +23,17 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn highest_epoch(&self) -> u64 {
+    pub(super) fn highest_epoch(&self) -> u64 {
         self.highest
     }
 
-    pub(crate) fn note_fence(&mut self, epoch: u64) {
+    pub(super) fn note_fence(&mut self, epoch: u64) {
         self.fence = self.fence.max(epoch);
         self.highest = self.highest.max(epoch);
     }
 
     /// Whether a version of an entry replaces the `current` one, if any. `parked` marks its first version.
-    pub(crate) fn accepts_entry(
+    pub(super) fn accepts_entry(
         &mut self,
         id: &RecordId,
         epoch: u64,
@@ -55,7 +55,7 @@ impl History {
     }
 
     /// Whether a tombstone removes the `current` version of an entry.
-    pub(crate) fn accepts_removal(&mut self, id: &RecordId, epoch: u64, current: Option<u64>) -> bool {
+    pub(super) fn accepts_removal(&mut self, id: &RecordId, epoch: u64, current: Option<u64>) -> bool {
         self.highest = self.highest.max(epoch);
         self.dead_keys.remove(&(id.clone(), epoch));
         if current > Some(epoch) {
@@ -67,11 +67,11 @@ impl History {
     }
 
     /// Notes that an accepted version is of no use after all.
-    pub(crate) fn note_dead_key(&mut self, id: &RecordId, epoch: u64) {
+    pub(super) fn note_dead_key(&mut self, id: &RecordId, epoch: u64) {
         self.dead_keys.insert((id.clone(), epoch));
     }
 
-    pub(crate) fn take_dead_keys(&mut self) -> impl Iterator<Item = (RecordId, u64)> + use<> {
+    pub(super) fn take_dead_keys(&mut self) -> impl Iterator<Item = (RecordId, u64)> + use<> {
         std::mem::take(&mut self.dead_keys).into_iter()
     }
 
@@ -86,8 +86,10 @@ impl History {
             epoch
         });
         *newest = epoch.max(*newest);
-        if self.removal_order.len() > REMEMBERED_REMOVALS {
-            self.removal_order.pop_front().map(|oldest| self.removed.remove(&oldest));
+        if self.removal_order.len() > REMEMBERED_REMOVALS
+            && let Some(oldest) = self.removal_order.pop_front()
+        {
+            self.removed.remove(&oldest);
         }
     }
 }

@@ -2,12 +2,11 @@
 //!
 //! That cannot be undone, and the copy may have been deleted a moment ago. So each purge waits for a check of the
 //! copy that was asked for after it. The same check finds orphans: partitions that no longer exist, whose entries no
-//! next owner will come for. Those stay, and stay in an operator's reach.
+//! next owner will come for. Those stay, and an operator can still repair them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CHORE_SIZE, Keeper};
-use crate::dead_letters::ledger::Edit;
+use crate::dead_letters::keeper::ledger::{CHORE_SIZE, Edit, Ledger};
 use crate::{Error, RecordId, TopicPartition};
 
 #[derive(Debug, Default)]
@@ -70,24 +69,22 @@ impl Purges {
     pub(super) fn check_again(&mut self) {
         self.0.values_mut().for_each(|purge| *purge = Purge::Unchecked);
     }
-}
 
-impl Keeper {
     /// Takes each purge that has passed its check a step further.
-    pub(super) fn purge(&mut self) -> Result<(), Error> {
-        let running = self.purges.0.iter().filter_map(|(partition, purge)| match purge {
+    pub(super) fn run(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
+        let running = self.0.iter().filter_map(|(partition, purge)| match purge {
             Purge::Running { last } => Some((partition.clone(), last.clone())),
             _ => None,
         });
         for (partition, last) in running.collect::<Vec<_>>() {
-            let mut chunk = self.next_chunk(&partition, last.as_ref())?;
+            let mut chunk = ledger.next_chunk(&partition, last.as_ref())?;
             for (id, state) in chunk.iter().filter(|(_, state)| !state.is_ahead_of_copy()) {
-                self.ledger.apply(Edit::remove(id, state))?;
+                ledger.apply(Edit::remove(id, state))?;
             }
             if chunk.len() == CHORE_SIZE {
-                self.purges.0.insert(partition, Purge::Running { last: chunk.pop().map(|(id, _)| id) });
+                self.0.insert(partition, Purge::Running { last: chunk.pop().map(|(id, _)| id) });
             } else {
-                self.purges.0.remove(&partition);
+                self.0.remove(&partition);
             }
         }
         Ok(())

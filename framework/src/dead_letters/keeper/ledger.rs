@@ -3,23 +3,24 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use prost::Message;
 
-use super::entries::{Entries, PIECE_BYTES, pieces};
-use super::format::{Body, Stage, State, damaged};
-use super::keys::{self, Table};
-use super::tables::{Batch, Tables};
-use super::tally::Tally;
+use crate::dead_letters::counts::EntryCounts;
+use crate::dead_letters::entries::{Entries, PIECE_BYTES, pieces};
+use crate::dead_letters::format::{Body, Stage, State, damaged};
+use crate::dead_letters::keys::{self, Table};
+use crate::dead_letters::tables::{Batch, Tables};
 use crate::{Error, RecordId, TopicPartition};
 
+/// Background work touches this many entries in a round, so that parking never waits long behind it.
+pub(super) const CHORE_SIZE: usize = 1000;
 /// Counts saved by a clean close. After a crash there are none, and the entries are counted again.
-const SAVED_TALLY: &str = "tally";
+const SAVED_COUNTS: &str = "tally";
 
 #[derive(Debug)]
-pub(crate) struct Ledger {
-    pub(crate) entries: Entries,
-    pub(crate) tally: Arc<Mutex<Tally>>,
+pub(super) struct Ledger {
+    pub(super) entries: Entries,
+    tables: Arc<dyn Tables>,
     /// For each partition with waiting entries, a time before which none is due.
     pub(super) next_due: BTreeMap<TopicPartition, i64>,
     /// Lanes that have got their first entry (true) or lost their last (false), in order.
@@ -30,30 +31,30 @@ pub(crate) struct Ledger {
 
 /// One entry's change, which is written whole or not at all.
 #[derive(Debug)]
-pub(crate) struct Edit<'a> {
-    pub(crate) id: &'a RecordId,
+pub(super) struct Edit<'a> {
+    pub(super) id: &'a RecordId,
     /// The state that the store has now.
-    pub(crate) old: Option<&'a State>,
+    pub(super) old: Option<&'a State>,
     /// `None` removes the entry.
-    pub(crate) new: Option<State>,
+    pub(super) new: Option<State>,
     /// Needed for a new entry, and for a correction.
-    pub(crate) body: Option<&'a Body>,
+    pub(super) body: Option<&'a Body>,
     /// Rows of other tables that must change with it.
-    pub(crate) rows: Batch,
+    pub(super) rows: Batch,
 }
 
 impl<'a> Edit<'a> {
-    pub(crate) fn create(id: &'a RecordId, state: State, body: &'a Body) -> Self {
+    pub(super) fn create(id: &'a RecordId, state: State, body: &'a Body) -> Self {
         Self { id, old: None, new: Some(state), body: Some(body), rows: Batch::new() }
     }
 
-    pub(crate) fn update(id: &'a RecordId, old: &'a State, change: impl FnOnce(&mut State)) -> Self {
+    pub(super) fn update(id: &'a RecordId, old: &'a State, change: impl FnOnce(&mut State)) -> Self {
         let mut new = old.clone();
         change(&mut new);
         Self { new: Some(new), ..Self::remove(id, old) }
     }
 
-    pub(crate) fn remove(id: &'a RecordId, old: &'a State) -> Self {
+    pub(super) fn remove(id: &'a RecordId, old: &'a State) -> Self {
         Self { id, old: Some(old), new: None, body: None, rows: Batch::new() }
     }
 }
@@ -61,21 +62,21 @@ impl<'a> Edit<'a> {
 impl Ledger {
     pub(super) fn open(tables: Arc<dyn Tables>) -> Result<Self, Error> {
         let mut ledger = Self {
-            entries: Entries::new(tables),
-            tally: Arc::default(),
+            entries: Entries::new(tables.clone()),
+            tables,
             next_due: BTreeMap::new(),
             lane_changes: Vec::new(),
             occupied_lanes: 0,
             needs_sync: false,
         };
-        let tally = match ledger.fact(SAVED_TALLY)?.as_deref().and_then(Tally::decode) {
+        let counts = match ledger.fact(SAVED_COUNTS)?.as_deref().and_then(EntryCounts::decode) {
             Some(saved) => saved,
             None => ledger.count()?,
         };
-        ledger.set_fact(SAVED_TALLY, None)?;
-        let waiting = tally.groups().filter(|(group, _)| group.stage == Stage::Waiting);
+        ledger.set_fact(SAVED_COUNTS, None)?;
+        let waiting = counts.groups().filter(|(group, _)| group.stage == Stage::Waiting);
         ledger.next_due = waiting.map(|(group, _)| (group.partition.clone(), 0)).collect();
-        *ledger.tally.lock() = tally;
+        *ledger.entries.counts.lock() = counts;
 
         // Nothing is out any more, whatever the last process handed out.
         for id in ledger.entries.ids(Table::Out.key().all()).collect::<Result<Vec<_>, _>>()? {
@@ -86,16 +87,16 @@ impl Ledger {
     }
 
     pub(super) fn close(&mut self) -> Result<(), Error> {
-        let tally = self.tally.lock().encode();
+        let counts = self.entries.counts.lock().encode();
         // A larger row would get a file of its own in sled, which a power cut could part from its batch.
-        self.set_fact(SAVED_TALLY, (tally.len() <= 128 << 10).then_some(tally))?;
+        self.set_fact(SAVED_COUNTS, (counts.len() <= 128 << 10).then_some(counts))?;
         self.sync()
     }
 
     /// Reports every lane that has entries, as if it had just got them.
     pub(super) fn recount_lanes(&mut self) -> Result<(), Error> {
         self.lane_changes.clear();
-        for row in self.entries.tables.scan(Table::Lanes.key().all()) {
+        for row in self.entries.scan(Table::Lanes.key().all()) {
             let change = (keys::lane_in(&row?.0)?, true);
             if self.lane_changes.last() != Some(&change) {
                 self.lane_changes.push(change);
@@ -106,12 +107,44 @@ impl Ledger {
     }
 
     /// The state of an entry that an index names, and that must therefore exist.
-    pub(crate) fn state(&self, id: &RecordId) -> Result<State, Error> {
+    pub(super) fn state(&self, id: &RecordId) -> Result<State, Error> {
         self.entries.state(id)?.ok_or_else(|| damaged(format_args!("the entry {id} is missing")))
     }
 
-    pub(crate) fn body(&self, id: &RecordId, state: &State) -> Result<Body, Error> {
+    pub(super) fn body(&self, id: &RecordId, state: &State) -> Result<Body, Error> {
         self.entries.body(id, state)?.ok_or_else(|| damaged(format_args!("the record of {id} is missing")))
+    }
+
+    /// The first entry of a lane, apart from one that is `leaving`, if it is held and so has nothing to wait for.
+    pub(super) fn first_if_held(
+        &self,
+        lane: Option<u64>,
+        leaving: Option<&RecordId>,
+    ) -> Result<Option<(RecordId, State)>, Error> {
+        let Some(lane) = lane else { return Ok(None) };
+        let first = self.entries.lane(lane).find(|id| id.as_ref().ok() != leaving || id.is_err());
+        let Some(first) = first.transpose()? else { return Ok(None) };
+        let state = self.state(&first)?;
+        Ok((state.stage() == Stage::Held).then_some((first, state)))
+    }
+
+    /// The next few entries of a partition, for a chore that has got as far as `last`.
+    pub(super) fn next_chunk(
+        &self,
+        partition: &TopicPartition,
+        last: Option<&RecordId>,
+    ) -> Result<Vec<(RecordId, State)>, Error> {
+        let all = Table::States.key().partition(partition).all();
+        let rest = last.map_or(all.clone(), |last| keys::after(all, Table::States.of(last)));
+        self.entries.states(rest).take(CHORE_SIZE).collect()
+    }
+
+    pub(super) fn rewrite_all(&mut self, mut change: impl FnMut(&mut State)) -> Result<(), Error> {
+        let entries = self.entries.clone();
+        entries.states(Table::States.key().all()).try_for_each(|entry| {
+            let (id, state) = entry?;
+            self.apply(Edit::update(&id, &state, &mut change))
+        })
     }
 
     pub(super) fn apply(&mut self, Edit { id, old, mut new, body, mut rows }: Edit) -> Result<(), Error> {
@@ -150,37 +183,44 @@ impl Ledger {
     }
 
     /// Writes rows that belong to no entry.
-    pub(crate) fn write(&mut self, rows: Batch) -> Result<(), Error> {
+    pub(super) fn write(&mut self, rows: Batch) -> Result<(), Error> {
         self.needs_sync = true;
-        self.entries.tables.apply(rows)
+        self.tables.apply(rows)
     }
 
     pub(super) fn sync(&mut self) -> Result<(), Error> {
-        if std::mem::take(&mut self.needs_sync) { self.entries.tables.sync() } else { Ok(()) }
+        if self.needs_sync {
+            self.tables.sync()?;
+            self.needs_sync = false;
+        }
+        Ok(())
     }
 
     pub(super) fn fact(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        self.entries.tables.get(&Vec::from(Table::Facts.key().bytes(name.as_bytes())))
+        self.tables.get(&Vec::from(Table::Facts.key().bytes(name.as_bytes())))
     }
 
     pub(super) fn set_fact(&mut self, name: &str, value: Option<Vec<u8>>) -> Result<(), Error> {
         self.write(vec![(Table::Facts.key().bytes(name.as_bytes()).into(), value)])
     }
 
-    fn count(&self) -> Result<Tally, Error> {
-        let mut tally = Tally::default();
+    fn count(&self) -> Result<EntryCounts, Error> {
+        let mut counts = EntryCounts::default();
         for entry in self.entries.states(Table::States.key().all()) {
             let (id, state) = entry?;
-            tally.add(id.source(), &state);
+            counts.add(id.source(), &state);
         }
-        Ok(tally)
+        Ok(counts)
     }
 
     fn recount(&mut self, partition: &TopicPartition, old: Option<&State>, new: Option<&State>) {
-        let mut tally = self.tally.lock();
-        old.into_iter().for_each(|old| tally.remove(partition, old));
-        new.into_iter().for_each(|new| tally.add(partition, new));
-        if let Some(new) = new.filter(|new| is_due_indexed(new)) {
+        let mut counts = self.entries.counts.lock();
+        if let Some(old) = old {
+            counts.remove(partition, old);
+        }
+        let Some(new) = new else { return };
+        counts.add(partition, new);
+        if is_due_indexed(new) {
             let next_due = self.next_due.entry(partition.clone()).or_insert(new.due_at);
             *next_due = new.due_at.min(*next_due);
         }

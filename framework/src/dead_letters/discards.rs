@@ -9,7 +9,7 @@ const REMEMBERED: usize = 100_000;
 
 /// Holds hashes of ids, which keeps it to about 2 MiB. Once `newer` is full, it takes the place of `older`.
 #[derive(Debug, Default)]
-pub(crate) struct Discards {
+pub(super) struct Discards {
     hasher: RandomState,
     newer: HashSet<u64>,
     older: HashSet<u64>,

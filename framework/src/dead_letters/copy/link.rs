@@ -1,16 +1,15 @@
 //! Carries out the keeper's reads, writes and checks of the copy.
 
 use std::collections::BTreeSet;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
-use super::reader::Reader;
 use super::sink::{Sink, Unsent};
 use super::topic::Verdict;
-use super::{CopyId, CopyRecord, CopyTopic, OpenCopy};
-use crate::dead_letters::keeper::{Assignment, Request};
-use crate::dead_letters::store::Inbox;
+use super::{CopyAnswer, CopyId, CopyRecord, CopyRequest, CopyTopic, OpenCopy, reader};
+use crate::engine::Assignment;
 use crate::{Error, ErrorKind, TopicPartition};
 
 const RESEND_PAUSE: Duration = Duration::from_secs(2);
@@ -18,62 +17,71 @@ const RESEND_PAUSE: Duration = Duration::from_secs(2);
 const DOUBT: Duration = Duration::from_secs(4);
 
 /// Serves one life of the copy topic. Dropping it ends its reads and writes.
-#[derive(Debug)]
-pub(in crate::dead_letters) struct Courier {
+pub(crate) struct CopyLink {
     topic: CopyTopic,
     id: CopyId,
     sink: Sink,
-    reader: Reader,
-    mail: Mail,
-    /// A failure that the copy's deletion would explain, and when it came.
+    reader: mpsc::Sender<(Assignment, i64)>,
+    to_writer: LinkSender,
+    /// A failure that the copy's deletion would explain, and when it came. It ends the store if checks go on
+    /// finding the same copy.
     doubt: Option<(Error, Instant)>,
     sending: JoinSet<()>,
     checking: JoinSet<()>,
     _reviewing: JoinSet<()>,
 }
 
-/// What a courier's tasks and its reader have to tell, by way of the writer's queue.
+/// What a link's tasks and its reader have to tell, by way of the writer's queue.
 #[derive(Debug)]
-pub(in crate::dead_letters) struct News {
-    /// Counts the couriers of this store, so that late news about an earlier copy is ignored.
-    courier: u64,
+pub(crate) struct LinkMessage {
+    /// Counts the links of this store, so that late news about an earlier copy is ignored.
+    link: u64,
     content: Content,
 }
 
 #[derive(Debug)]
 enum Content {
-    Answer(Request),
+    Answer(CopyAnswer),
     Failure(Error),
     Verdict(Result<Verdict, Error>),
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Mail {
-    pub(super) inbox: Inbox,
-    courier: u64,
+#[derive(Clone)]
+pub(super) struct LinkSender {
+    deliver: Arc<dyn Fn(LinkMessage) + Send + Sync>,
+    link: u64,
 }
 
-impl Courier {
-    pub(in crate::dead_letters) fn start(copy: OpenCopy, inbox: Inbox) -> Result<Self, Error> {
-        Self::with_mail(copy, Mail { inbox, courier: 0 })
+impl CopyLink {
+    /// What is given to `deliver`, on any thread, must come back through [`Self::hear`].
+    pub(crate) fn start(
+        copy: OpenCopy,
+        deliver: impl Fn(LinkMessage) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        Self::with_sender(copy, LinkSender { deliver: Arc::new(deliver), link: 0 })
     }
 
-    pub(in crate::dead_letters) fn read(&self, assignment: Assignment, from: i64) {
-        self.reader.read(assignment, from);
+    pub(crate) fn carry_out(&mut self, request: CopyRequest) {
+        match request {
+            CopyRequest::Produce(records) => self.produce(records),
+            // A reader that is gone has said why.
+            CopyRequest::Read(assignment, from) => drop(self.reader.send((assignment, from))),
+            CopyRequest::Check(partitions) => self.check(partitions),
+        }
     }
 
-    pub(in crate::dead_letters) fn produce(&mut self, records: Vec<CopyRecord>) {
-        let (sink, mail) = (self.sink.clone(), self.mail.clone());
+    fn produce(&mut self, records: Vec<CopyRecord>) {
+        let (sink, to_writer) = (self.sink.clone(), self.to_writer.clone());
         let send = async move {
             match sink.send(&records).await {
-                Ok(offsets) => mail.answer(Request::Produced(offsets)),
+                Ok(offsets) => to_writer.answer(CopyAnswer::Produced(offsets)),
                 // Kafka may be down for any time, and parking waits for it. A refusal ends the worker.
                 Err(Unsent::ForNow(error)) => {
                     tracing::warn!(%error, "parking and replaying wait until the topic copy can be written");
                     tokio::time::sleep(RESEND_PAUSE).await;
-                    mail.answer(Request::Unsent(records));
+                    to_writer.answer(CopyAnswer::Unsent(records));
                 }
-                Err(Unsent::ForGood(error)) => mail.fail(error),
+                Err(Unsent::ForGood(error)) => to_writer.fail(error),
             }
         };
         // The keeper sends one batch at a time, so the last task is over.
@@ -81,22 +89,22 @@ impl Courier {
         self.sending.spawn_on(send, &self.topic.runtime);
     }
 
-    pub(in crate::dead_letters) fn check(&mut self, partitions: BTreeSet<TopicPartition>) {
+    fn check(&mut self, partitions: BTreeSet<TopicPartition>) {
         self.topic.note_sources(&partitions);
-        let (topic, id, mail) = (self.topic.clone(), self.id.clone(), self.mail.clone());
-        let check = async move { mail.send(Content::Verdict(topic.check(&id, &partitions).await)) };
+        let (topic, id, to_writer) = (self.topic.clone(), self.id.clone(), self.to_writer.clone());
+        let check = async move { to_writer.send(Content::Verdict(topic.check(&id, &partitions).await)) };
         // The keeper asks for one check at a time.
         self.checking = JoinSet::new();
         self.checking.spawn_on(check, &self.topic.runtime);
     }
 
-    /// Returns what the news is to the keeper, if anything. An error ends the store.
-    pub(in crate::dead_letters) fn hear(&mut self, news: News) -> Result<Option<Request>, Error> {
-        if news.courier != self.mail.courier {
+    /// Returns what the message is to the keeper, if anything. An error ends the store.
+    pub(crate) fn hear(&mut self, message: LinkMessage) -> Result<Option<CopyAnswer>, Error> {
+        if message.link != self.to_writer.link {
             return Ok(None);
         }
-        match news.content {
-            Content::Answer(request) => Ok(Some(request)),
+        match message.content {
+            Content::Answer(answer) => Ok(Some(answer)),
             Content::Failure(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Kafka) => {
                 self.doubt.get_or_insert((error, Instant::now()));
                 Ok(None)
@@ -106,14 +114,14 @@ impl Courier {
         }
     }
 
-    fn take_verdict(&mut self, verdict: Verdict) -> Result<Request, Error> {
+    fn take_verdict(&mut self, verdict: Verdict) -> Result<CopyAnswer, Error> {
         match verdict {
             Verdict::Same { missing, offsets } => {
                 if let Some((error, _)) = self.doubt.as_ref().filter(|(_, since)| since.elapsed() >= DOUBT) {
                     return Err(error.clone());
                 }
                 self.id.update(offsets.clone());
-                Ok(Request::SameCopy { missing, offsets })
+                Ok(CopyAnswer::SameCopy { missing, offsets })
             }
             Verdict::New(copy) => {
                 tracing::error!(
@@ -122,14 +130,20 @@ impl Courier {
                      Dead letters that were on no worker's disk are lost"
                 );
                 let rules = copy.rules.clone();
-                *self = Self::with_mail(*copy, Mail { courier: self.mail.courier + 1, ..self.mail.clone() })?;
-                Ok(Request::NewCopy(rules))
+                *self = Self::with_sender(
+                    *copy,
+                    LinkSender { link: self.to_writer.link + 1, ..self.to_writer.clone() },
+                )?;
+                Ok(CopyAnswer::NewCopy(rules))
             }
         }
     }
 
-    fn with_mail(OpenCopy { topic, rules, client }: OpenCopy, mail: Mail) -> Result<Self, Error> {
-        let reader = Reader::start(client.scanner, client.sink.layout.clone(), mail.clone())?;
+    fn with_sender(
+        OpenCopy { topic, rules, client }: OpenCopy,
+        to_writer: LinkSender,
+    ) -> Result<Self, Error> {
+        let reader = reader::start(client.scanner, client.sink.layout.clone(), to_writer.clone())?;
         let mut reviewing = JoinSet::new();
         reviewing.spawn_on(topic.clone().review_for_ever(), &topic.runtime);
         Ok(Self {
@@ -137,7 +151,7 @@ impl Courier {
             id: rules.id,
             sink: client.sink,
             reader,
-            mail,
+            to_writer,
             doubt: None,
             sending: JoinSet::new(),
             checking: JoinSet::new(),
@@ -146,9 +160,9 @@ impl Courier {
     }
 }
 
-impl Mail {
-    pub(super) fn answer(&self, request: Request) {
-        self.send(Content::Answer(request));
+impl LinkSender {
+    pub(super) fn answer(&self, answer: CopyAnswer) {
+        self.send(Content::Answer(answer));
     }
 
     pub(super) fn fail(&self, error: Error) {
@@ -156,6 +170,6 @@ impl Mail {
     }
 
     fn send(&self, content: Content) {
-        self.inbox.tell(News { courier: self.courier, content });
+        (self.deliver)(LinkMessage { link: self.link, content });
     }
 }

@@ -16,7 +16,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
-pub(crate) struct Survey {
+pub(crate) struct CopySummary {
     /// Each partition that has had an owner in the worker's group, and its topic's id at the time, if that is known.
     pub(crate) consumed: BTreeMap<TopicPartition, LogId>,
     /// The partitions that have entries, or had some so lately that compaction has not removed them.
@@ -24,7 +24,7 @@ pub(crate) struct Survey {
 }
 
 impl CopyTopic {
-    pub(crate) async fn survey(&self) -> Result<Survey, Error> {
+    pub(crate) async fn summarize(&self) -> Result<CopySummary, Error> {
         let mut unread = self.admin.topic(&self.name).await?.partitions.len();
         let mut scanner = Scanner::open(&self.config.connection(), &self.config.group, &self.name)?;
         let group = self.config.group.clone();
@@ -32,7 +32,7 @@ impl CopyTopic {
             for partition in 0..unread {
                 scanner.start(partition as i32, 0)?;
             }
-            let (mut survey, mut last_heard) = (Survey::default(), Instant::now());
+            let (mut summary, mut last_heard) = (CopySummary::default(), Instant::now());
             let mut is_adopted = false;
             while unread > 0 {
                 match scanner.poll(POLL_TIMEOUT)? {
@@ -42,7 +42,7 @@ impl CopyTopic {
                     // What cannot be decoded is reported by the restore that meets it.
                     Some(Scanned::Record { key, value, .. }) => {
                         if let Ok(Some(record)) = CopyRecord::decode(&key, value.as_deref()) {
-                            survey.note(record, &group);
+                            summary.note(record, &group);
                         }
                     }
                     Some(Scanned::End { .. }) => unread -= 1,
@@ -52,14 +52,14 @@ impl CopyTopic {
                 last_heard = Instant::now();
             }
             // A fence does not name its group, so in an adopted copy it may be of the earlier one.
-            survey.consumed.retain(|_, log| !is_adopted || *log != LogId::default());
-            Ok(survey)
+            summary.consumed.retain(|_, log| !is_adopted || *log != LogId::default());
+            Ok(summary)
         })
         .await
     }
 }
 
-impl Survey {
+impl CopySummary {
     fn note(&mut self, record: CopyRecord, own_group: &str) {
         match record {
             CopyRecord::Fence { partition, .. } => {

@@ -8,6 +8,7 @@ use prost::Message;
 use super::ages::{Ages, SavedPeriod};
 use super::format::{Stage, State};
 use crate::TopicPartition;
+use crate::status::DeadLetterCounts;
 
 /// What an entry is charged against `dead_letters.max_bytes` for its keys and counters.
 const ENTRY_OVERHEAD: u64 = 256;
@@ -16,7 +17,7 @@ const MAX_ERROR_KINDS: usize = 1000;
 const OTHER_ERRORS: &str = "(other errors)";
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Tally {
+pub(crate) struct EntryCounts {
     groups: BTreeMap<Group, Sum>,
     /// The kinds that have a count of their own. None is dropped until the store is empty, so an entry
     /// always leaves the group that it joined.
@@ -40,21 +41,14 @@ pub(crate) struct Sum {
     pub(crate) bytes: u64,
 }
 
-impl Tally {
+impl EntryCounts {
     pub(crate) fn groups(&self) -> impl Iterator<Item = (&Group, &Sum)> {
         self.groups.iter()
     }
 
-    pub(crate) fn count(&self, stage: Stage) -> u64 {
-        self.by_stage[stage as usize]
-    }
-
-    pub(crate) fn total(&self) -> u64 {
-        self.by_stage.iter().sum()
-    }
-
-    pub(crate) fn bytes(&self) -> u64 {
-        self.bytes
+    pub(crate) fn totals(&self) -> DeadLetterCounts {
+        let [waiting, held, exhausted] = self.by_stage;
+        DeadLetterCounts { waiting, held, exhausted, bytes: self.bytes }
     }
 
     /// The kind under which an error is counted.
@@ -71,7 +65,8 @@ impl Tally {
     pub(super) fn remove(&mut self, partition: &TopicPartition, state: &State) {
         let group = self.group(partition, state);
         let sum = self.groups.entry(group.clone()).or_default();
-        (sum.entries, sum.bytes) = (sum.entries - 1, sum.bytes - charge(state));
+        sum.entries -= 1;
+        sum.bytes -= charge(state);
         if sum.entries == 0 {
             self.groups.remove(&group);
         }
@@ -98,21 +93,22 @@ impl Tally {
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
         let saved = Saved::decode(bytes).ok()?;
-        let mut tally = Self { kinds: saved.kinds.into_iter().map(Arc::from).collect(), ..Self::default() };
+        let mut counts = Self { kinds: saved.kinds.into_iter().map(Arc::from).collect(), ..Self::default() };
         for group in saved.groups {
             let (partition, stage) = (TopicPartition::new(&group.topic, group.partition), group.stage());
             let sum = Sum { entries: group.entries, bytes: group.bytes };
-            tally.add_sum(Group { partition, stage, error: group.error.into() }, sum);
+            counts.add_sum(Group { partition, stage, error: group.error.into() }, sum);
         }
-        tally.ages = Ages::load(&saved.periods, tally.total())?;
-        Some(tally)
+        counts.ages = Ages::load(&saved.periods, counts.totals().total())?;
+        Some(counts)
     }
 
     fn add_sum(&mut self, group: Group, added: Sum) {
         self.by_stage[group.stage as usize] += added.entries;
         self.bytes += added.bytes;
         let sum = self.groups.entry(group).or_default();
-        (sum.entries, sum.bytes) = (sum.entries + added.entries, sum.bytes + added.bytes);
+        sum.entries += added.entries;
+        sum.bytes += added.bytes;
     }
 
     fn group(&mut self, partition: &TopicPartition, state: &State) -> Group {
@@ -190,11 +186,11 @@ mod tests {
         let partition = TopicPartition::new("t", 0);
         let word = |n: usize| n.to_string().bytes().map(|digit| char::from(digit + 49)).collect();
         let states: Vec<_> = (0..3000).map(|n| State { last_error: word(n), ..State::default() }).collect();
-        let mut tally = Tally::default();
-        states.iter().for_each(|state| tally.add(&partition, state));
-        assert_eq!((tally.groups().count(), tally.count(Stage::Waiting)), (MAX_ERROR_KINDS + 1, 3000));
-        assert_eq!(Tally::decode(&tally.encode()).as_ref(), Some(&tally));
-        states.iter().for_each(|state| tally.remove(&partition, state));
-        assert_eq!(tally, Tally::default());
+        let mut counts = EntryCounts::default();
+        states.iter().for_each(|state| counts.add(&partition, state));
+        assert_eq!((counts.groups().count(), counts.totals().waiting), (MAX_ERROR_KINDS + 1, 3000));
+        assert_eq!(EntryCounts::decode(&counts.encode()).as_ref(), Some(&counts));
+        states.iter().for_each(|state| counts.remove(&partition, state));
+        assert_eq!(counts, EntryCounts::default());
     }
 }

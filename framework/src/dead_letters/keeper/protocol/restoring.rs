@@ -5,11 +5,13 @@
 
 use std::time::Instant;
 
-use super::{Assignment, CHORE_SIZE, Keeper, Now, Output, StoreEvent};
-use crate::dead_letters::copy::{CopiedEntry, CopyRecord, History};
+use super::history::History;
+use super::{Assignment, CopyProtocol, Now, Output};
+use crate::dead_letters::copy::{CopiedEntry, CopyAnswer, CopyRecord, CopyRequest};
 use crate::dead_letters::format::{Stage, State};
+use crate::dead_letters::keeper::ledger::{CHORE_SIZE, Edit, Ledger};
 use crate::dead_letters::keys::Table;
-use crate::dead_letters::ledger::Edit;
+use crate::engine::StoreEvent;
 use crate::{Error, RecordId, TopicPartition};
 
 /// An upload stops for the round at this many bytes.
@@ -45,13 +47,20 @@ enum Step {
     },
 }
 
-impl Keeper {
+impl CopyProtocol {
     pub(super) fn can_restore(&self) -> bool {
         self.restores().any(|(_, step)| matches!(step, Step::Uploading { .. }))
     }
 
-    /// Takes each restore as far as it goes without an answer from Kafka.
-    pub(super) fn restore(&mut self, now: Now) -> Result<(), Error> {
+    /// Takes each restore as far as it goes without an answer from Kafka. Returns the partitions whose records
+    /// can now start.
+    pub(super) fn restore(
+        &mut self,
+        ledger: &mut Ledger,
+        now: Now,
+        is_out: &dyn Fn(&RecordId) -> bool,
+    ) -> Result<Vec<TopicPartition>, Error> {
+        let mut restored = Vec::new();
         let steps: Vec<_> =
             self.restores().map(|(partition, step)| (partition.clone(), step.clone())).collect();
         for (partition, step) in steps {
@@ -61,8 +70,8 @@ impl Keeper {
                 }
                 Step::Confirming { epoch, since } if self.outbox.confirmed > Some(since) => {
                     self.outbox.extras.push(CopyRecord::Fence { partition: partition.clone(), epoch });
-                    if self.rules.consuming {
-                        let (log, group) = (self.owned[&partition].log, self.rules.group.clone());
+                    if self.consuming {
+                        let (log, group) = (self.owned[&partition].log, self.group.clone());
                         self.outbox.extras.push(CopyRecord::Source {
                             partition: partition.clone(),
                             log,
@@ -71,38 +80,53 @@ impl Keeper {
                     }
                     self.restore_of(&partition).step = Step::Fencing { epoch };
                 }
-                Step::Uploading { last } => self.upload(now, &partition, last.as_ref())?,
+                Step::Uploading { last } => {
+                    let chunk = ledger.next_chunk(&partition, last.as_ref())?;
+                    if !chunk.is_empty() {
+                        self.upload(ledger, now, &partition, chunk, is_out)?;
+                    } else if self.upload_removals(ledger, now, &partition)? == 0 {
+                        restored.extend(self.end_restore(partition));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(restored)
+    }
+
+    /// Takes in what has been read of the copy since the last round, unless it was for an earlier assignment.
+    pub(crate) fn take_reads(&mut self, ledger: &mut Ledger, now: Now) -> Result<(), Error> {
+        while let Some(answer) = self.reads.pop_front() {
+            match answer {
+                CopyAnswer::Page(assignment, records) if self.awaits_read(&assignment) => {
+                    self.rebuild(ledger, now, records)?
+                }
+                CopyAnswer::ReadEnd(assignment, end) if self.awaits_read(&assignment) => {
+                    self.end_read(now, &assignment, end)
+                }
+                CopyAnswer::ReadPaused(resume) => _ = resume.send(()),
                 _ => {}
             }
         }
         Ok(())
     }
 
-    pub(super) fn rebuild(
-        &mut self,
-        now: Now,
-        assignment: &Assignment,
-        records: Vec<CopyRecord>,
-    ) -> Result<(), Error> {
-        if !self.is_restoring(assignment) {
-            return Ok(());
-        }
+    fn rebuild(&mut self, ledger: &mut Ledger, now: Now, records: Vec<CopyRecord>) -> Result<(), Error> {
         for record in records {
             match record {
-                CopyRecord::Fence { epoch, .. } => {
-                    self.restore_of(&assignment.partition).history.note_fence(epoch)
+                CopyRecord::Fence { partition, epoch } => {
+                    self.restore_of(&partition).history.note_fence(epoch)
                 }
                 CopyRecord::Source { .. } => {}
-                CopyRecord::Entry { id, epoch, entry } => self.rebuild_entry(now, &id, epoch, entry)?,
+                CopyRecord::Entry { id, epoch, entry } => {
+                    self.rebuild_entry(ledger, now, &id, epoch, entry)?
+                }
             }
         }
         Ok(())
     }
 
-    pub(super) fn end_read(&mut self, now: Now, assignment: &Assignment, end: i64) {
-        if !self.is_restoring(assignment) {
-            return;
-        }
+    fn end_read(&mut self, now: Now, assignment: &Assignment, end: i64) {
         let floor = self.checks.epoch_floor;
         let restore = self.restore_of(&assignment.partition);
         restore.position = end;
@@ -120,7 +144,6 @@ impl Keeper {
                 let epoch = restore.history.highest_epoch().max(end as u64).max(floor) + 1;
                 restore.step = Step::Confirming { epoch, since: now.instant };
                 self.checks.highest_epoch = self.checks.highest_epoch.max(epoch);
-                // Not withheld: the round may itself be waiting for the lease.
                 self.outputs.push_back(Output::Event(StoreEvent::WantsCommit));
             }
         }
@@ -135,12 +158,13 @@ impl Keeper {
 
     fn rebuild_entry(
         &mut self,
+        ledger: &mut Ledger,
         now: Now,
         id: &RecordId,
         epoch: u64,
         entry: Option<Box<CopiedEntry>>,
     ) -> Result<(), Error> {
-        let local = self.ledger.entries.state(id)?;
+        let local = ledger.entries.state(id)?;
         let current = local.as_ref().and_then(|local| local.copy_epoch);
         let history = &mut self.restore_of(id.source()).history;
         let (edit, body);
@@ -152,11 +176,12 @@ impl Keeper {
                     return Ok(());
                 } else if let Some(local) = local.as_ref().filter(|local| local.is_ahead_of_copy()) {
                     edit = Edit::update(id, local, |local| {
-                        (local.copy_epoch, local.unsynced) = (Some(epoch), true)
+                        local.copy_epoch = Some(epoch);
+                        local.unsynced = true;
                     });
                 } else {
                     let copied = entry.state.unwrap_or_default();
-                    let ordered = copied.ordered || self.rules.strict;
+                    let ordered = copied.ordered || self.strict;
                     let state =
                         State { ordered, out: false, copy_epoch: Some(epoch), unsynced: false, ..copied };
                     body = entry.body.unwrap_or_default();
@@ -170,33 +195,37 @@ impl Keeper {
             _ => return Ok(()),
         }
         let lane = edit.new.as_ref().or(edit.old).and_then(State::ordered_lane);
-        self.ledger.apply(edit)?;
+        ledger.apply(edit)?;
         // The last owner may have died between two writes. An entry that is let go too early is held again
         // when it comes due.
-        lane.map_or(Ok(()), |lane| self.promote(now, lane, None, |keeper, edit| keeper.ledger.apply(edit)))
+        let Some((first, held)) = ledger.first_if_held(lane, None)? else { return Ok(()) };
+        ledger.apply(Edit::update(&first, &held, |state| state.schedule(now.millis)))
     }
 
     /// Writes to the copy what was changed or removed here while there was no way to, and takes over the
     /// entries that the commit has not passed.
-    fn upload(&mut self, now: Now, partition: &TopicPartition, last: Option<&RecordId>) -> Result<(), Error> {
-        let chunk = self.next_chunk(partition, last)?;
-        if chunk.is_empty() {
-            return self.upload_removals(now, partition);
-        }
+    fn upload(
+        &mut self,
+        ledger: &mut Ledger,
+        now: Now,
+        partition: &TopicPartition,
+        chunk: Vec<(RecordId, State)>,
+        is_out: &dyn Fn(&RecordId) -> bool,
+    ) -> Result<(), Error> {
         let (start, mut bytes) = (self.owned[partition].start, 0);
         for (id, state) in chunk {
             // What it was held behind may have left, and been compacted away, under another owner.
-            let is_stranded = state.stage() == Stage::Held && !self.has_earlier(&id, &state)?;
+            let is_stranded = state.stage() == Stage::Held && !ledger.entries.has_earlier(&id, &state)?;
             // The commit is about to pass this record on the strength of its entry. Under an earlier epoch, a
             // late write could still replace that with one that does not count.
             if is_stranded || state.is_ahead_of_copy() || Some(id.offset()) >= start {
                 bytes += state.size;
                 // A replay that came back while nobody here could change its entry has left it marked.
-                let mut new = State { out: self.is_out(&id), ..state.clone() };
+                let mut new = State { out: is_out(&id), ..state.clone() };
                 if is_stranded {
                     new.schedule(now.millis);
                 }
-                self.edit(Edit::update(&id, &state, |state| *state = new))?;
+                self.edit(ledger, Edit::update(&id, &state, |state| *state = new))?;
             }
             self.restore_of(partition).step = Step::Uploading { last: Some(id) };
             if bytes >= UPLOAD_BYTES {
@@ -206,41 +235,50 @@ impl Keeper {
         Ok(())
     }
 
-    fn upload_removals(&mut self, now: Now, partition: &TopicPartition) -> Result<(), Error> {
-        let removals = self.ledger.entries.ids(Table::Removed.key().partition(partition).all());
+    /// Returns how many it has found, which is none once all are done.
+    fn upload_removals(
+        &mut self,
+        ledger: &mut Ledger,
+        now: Now,
+        partition: &TopicPartition,
+    ) -> Result<usize, Error> {
+        let removals = ledger.entries.ids(Table::Removed.key().partition(partition).all());
         let removals = removals.take(CHORE_SIZE).collect::<Result<Vec<_>, _>>()?;
         for id in &removals {
-            match self.ledger.entries.state(id)? {
-                Some(state) => self.remove(now, id, &state)?,
+            match ledger.entries.state(id)? {
+                Some(state) => self.remove(ledger, now, id, &state)?,
                 // A round later, so that the note outlasts the write to the copy.
-                None => self.ledger.write(vec![(Table::Removed.of(id), None)])?,
+                None => ledger.write(vec![(Table::Removed.of(id), None)])?,
             }
         }
-        if !removals.is_empty() {
-            return Ok(());
-        }
+        Ok(removals.len())
+    }
+
+    /// Returns the partition if its records wait for this.
+    fn end_restore(&mut self, partition: TopicPartition) -> Option<TopicPartition> {
         // Last, since an upload may have been what replaced them.
-        let dead_keys = self.restore_of(partition).history.take_dead_keys();
+        let dead_keys = self.restore_of(&partition).history.take_dead_keys();
         self.outbox.extras.extend(dead_keys.map(|(id, epoch)| CopyRecord::Entry { id, epoch, entry: None }));
-        let owned = self.owned.get_mut(partition).expect("the partition is restoring");
-        let awaits_start = self.rules.consuming && !owned.is_rewriting;
+        let owned = self.owned.get_mut(&partition).expect("the partition is restoring");
+        let awaits_start = self.consuming && !owned.is_rewriting;
         owned.restore = None;
         owned.is_rewriting = false;
-        if awaits_start { self.announce_restored(partition) } else { Ok(()) }
+        awaits_start.then_some(partition)
     }
 
     fn read_on(&mut self, partition: &TopicPartition, step: Step) {
         let restore = self.restore_of(partition);
         restore.step = step;
         let from = restore.position;
-        self.outputs.push_back(Output::Read(self.owned[partition].assignment.clone(), from));
+        let read = CopyRequest::Read(self.owned[partition].assignment.clone(), from);
+        self.outputs.push_back(Output::Copy(read));
     }
 
     fn restores(&self) -> impl Iterator<Item = (&TopicPartition, &Step)> {
         self.owned.iter().filter_map(|(partition, owned)| Some((partition, &owned.restore.as_ref()?.step)))
     }
 
-    fn is_restoring(&self, assignment: &Assignment) -> bool {
+    fn awaits_read(&self, assignment: &Assignment) -> bool {
         self.owned
             .get(&assignment.partition)
             .is_some_and(|owned| owned.assignment == *assignment && owned.restore.is_some())

@@ -1,7 +1,7 @@
 //! What the tables must hold. sled cannot be asked: it skips whatever it cannot read in its log, without a word.
 //!
 //! The [`Stamp`] is a row, so it is as old as the rows that sled recovers, and shows whether any are missing.
-//! The [`Seal`] is a file beside them, and shows whether that is too old.
+//! The [`Checkpoint`] is a file beside them, and shows whether that is too old.
 
 use std::fs::File;
 use std::io;
@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Fault;
 
-const SEAL: &str = "seal";
+const FILE_NAME: &str = "seal";
 
 /// Written with each batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,7 +43,7 @@ impl Stamp {
 /// Written after each sync, so a crash or a power cut can leave it behind the tables but never ahead of them.
 /// It fits in one sector, and so is never torn.
 #[derive(Debug)]
-pub(in crate::dead_letters) struct Seal {
+pub(in crate::dead_letters) struct Checkpoint {
     file: File,
     /// Zero until the store has been opened once.
     pub(super) syncs: u64,
@@ -51,20 +51,20 @@ pub(in crate::dead_letters) struct Seal {
     pub(super) snapshot: u64,
 }
 
-impl Seal {
+impl Checkpoint {
     /// The first file of a new store. One that is there, and was ever written, stays.
     pub(in crate::dead_letters) fn create(store: &Path) -> io::Result<()> {
         if Self::open(store).is_ok() {
             return Ok(());
         }
-        let mut seal = Self { file: File::create(store.join(SEAL))?, syncs: 0, snapshot: 0 };
-        seal.advance(0)?;
-        seal.sync()?;
+        let mut checkpoint = Self { file: File::create(store.join(FILE_NAME))?, syncs: 0, snapshot: 0 };
+        checkpoint.advance(0)?;
+        checkpoint.sync()?;
         super::sync_path(store)
     }
 
     pub(super) fn open(store: &Path) -> Result<Self, Fault> {
-        let file = File::options().read(true).write(true).open(store.join(SEAL))?;
+        let file = File::options().read(true).write(true).open(store.join(FILE_NAME))?;
         let mut bytes = [0; 24];
         file.read_exact_at(&mut bytes, 0)?;
         let [syncs, snapshot] = decode(&bytes).ok_or_else(|| Fault::Damage("its seal is broken".into()))?;
