@@ -2,6 +2,7 @@
 
 mod actions;
 mod consumer;
+mod notifier;
 mod store;
 
 use std::sync::Arc;
@@ -132,7 +133,7 @@ impl Worker {
     }
 
     pub(super) fn entries(&self) -> u64 {
-        self.store.keeper.ledger.tally.lock().total()
+        self.store.keeper.entries().counts.lock().totals().total()
     }
 
     /// Closes the store after a stop. Returns whether nothing was left undone.
@@ -268,11 +269,11 @@ impl Surroundings for View<'_> {
     }
 
     fn has_entry(&self, record: &RecordId) -> Result<bool, Error> {
-        Ok(self.3.keeper.ledger.entries.state(record)?.is_some())
+        Ok(self.3.keeper.entries().state(record)?.is_some())
     }
 
     fn remembered_commit(&self, partition: &TopicPartition, log: LogId) -> Result<Option<Commit>, Error> {
-        let last = self.3.keeper.ledger.entries.last_commit(&self.0.plan.rules.group, partition)?;
+        let last = self.3.keeper.entries().last_commit(&self.0.plan.rules.group, partition)?;
         Ok(last.and_then(|last| last.for_log(log)))
     }
 
