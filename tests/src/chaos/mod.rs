@@ -128,8 +128,8 @@ impl Chaos {
         let plan = Fault::plan(rng, faults, self.broker == Broker::Apache, self.store == Store::Topic);
         let (mut landed, mut produced) = (Vec::new(), 0);
         for (fault, number) in plan.into_iter().zip(1..) {
-            let share = records * number / faults - produced;
-            produced = s.produce(inputs(rng, share, fault)).end;
+            let share = (records * number / faults).saturating_sub(produced);
+            produced = s.produce(inputs(rng, share)).end;
             if !flows_to(s, produced - share * rng.usize(60..90) / 100) {
                 break;
             }
@@ -177,11 +177,9 @@ impl Chaos {
 
 /// One fault's share. Most records take a few milliseconds. Some are slow, some are retried, some are parked and
 /// replayed, and about ten need an operator.
-fn inputs(rng: &mut Rng, share: usize, fault: Fault) -> impl Iterator<Item = Input> {
-    (1..=share).map(move |number| {
+fn inputs(rng: &mut Rng, share: usize) -> impl Iterator<Item = Input> {
+    (0..share).map(move |_| {
         let act = match rng.usize(..1000) {
-            // So that there is a record to park, even if the operator is slow.
-            _ if fault == Fault::Park && number == share => Act::Sleep(2000),
             _ if rng.usize(..share.max(1000)) < 10 => Act::Permanent,
             0 => Act::Sleep(500),
             1..3 => Act::Fail(rng.u32(3..8)),

@@ -12,13 +12,14 @@ use pawl::ops::{
 };
 use pawl::{Error, Status};
 
-use super::NAMES;
+use super::{KEYS, NAMES};
 use crate::history::serial_at;
-use crate::{Act, Scenario};
+use crate::{Act, Input, Scenario};
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(400);
 /// Records that wait for a repair must not stall the run, whatever it is waiting for.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(20);
+const SLOW_RECORD: Duration = Duration::from_secs(2);
 
 pub(super) struct Operator<'a> {
     s: &'a Scenario,
@@ -107,14 +108,19 @@ impl Operator<'_> {
         tune(usual, None);
     }
 
-    /// Parks the first unfinished record of some partition. Returns false if no record is left to park.
-    pub(super) fn park_a_record(&self) -> bool {
+    /// Parks the first unfinished record of some partition. Where there is none, it produces a slow one, with a key
+    /// that no other record can hold.
+    pub(super) fn park_a_record(&self) {
+        let mut next_slow_record = Instant::now();
         self.s.wait_for("a record to park", || {
-            if NAMES.iter().any(|name| self.s.block_on(self.park_oldest(name)) == Some(())) {
-                return Some(true);
+            let parked = NAMES.iter().find_map(|name| self.s.block_on(self.park_oldest(name)));
+            if parked.is_none() && Instant::now() >= next_slow_record {
+                let key = KEYS + self.s.records.lock().len();
+                self.s.produce([Input::new(Act::Sleep(SLOW_RECORD.as_millis() as u64)).key(key)]);
+                next_slow_record = Instant::now() + SLOW_RECORD;
             }
-            (self.s.finished() == self.s.records.lock().len()).then_some(false)
-        })
+            parked
+        });
     }
 
     async fn park_oldest(&self, name: &str) -> Option<()> {

@@ -43,8 +43,7 @@ impl<'a> Victims<'a> {
         victims
     }
 
-    /// Returns the fault that happened: a full group loses a member instead of gaining one, and the reverse,
-    /// and an operator who finds nothing to park pauses a worker.
+    /// Returns the fault that happened: a full group loses a member instead of gaining one, and the reverse.
     pub(super) fn suffer(&mut self, fault: Fault) -> Fault {
         let mut earlier = self.aftermath.take();
         if let Some(aftermath) = earlier.take_if(|aftermath| aftermath.stands_in_the_way_of(fault)) {
@@ -99,11 +98,7 @@ impl<'a> Victims<'a> {
             }
             Fault::Pause => self.operator.pause_for_a_while(self.any_name(), &mut self.rng),
             Fault::Tune => self.operator.slow_down_for_a_while(self.any_name(), &mut self.rng),
-            Fault::Park => {
-                if !self.operator.park_a_record() {
-                    return self.strike(Fault::Pause);
-                }
-            }
+            Fault::Park => self.operator.park_a_record(),
             Fault::DeleteCopy => {
                 // So that there are entries to lose, now and with the disk that is deleted next.
                 self.operator.go_away();
