@@ -117,7 +117,10 @@ impl Keeper {
             }
             _ => {
                 // Compaction can replace a fence with a late and lower one, but the copy's end never falls.
-                let epoch = restore.history.highest_epoch().max(end as u64).max(floor) + 1;
+                let seen = restore.history.highest_epoch().max(end as u64).max(floor);
+                // A frozen owner may yet write here with an epoch from a copy that was deleted, and that this worker
+                // never saw. Only the clock tells how high that can be.
+                let epoch = seen.max(now.millis.max(0) as u64) + 1;
                 restore.step = Step::Confirming { epoch, since: now.instant };
                 self.checks.highest_epoch = self.checks.highest_epoch.max(epoch);
                 // Not withheld: the round may itself be waiting for the lease.

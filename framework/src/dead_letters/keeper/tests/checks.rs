@@ -148,3 +148,22 @@ fn a_start_keeps_the_entries_if_the_copy_has_lost_records_at_either_end() {
         assert_eq!(restarted.has_entry(&record()), is_kept);
     }
 }
+
+#[test]
+fn a_fence_that_was_meant_for_the_old_copy_outranks_no_later_owner() {
+    let copy = &mut CopyLog::default();
+    (0..5).for_each(|_| drop(Owner::restored(7, copy)));
+    let late = Owner::assigned(7).next_write(copy).unwrap();
+    copy.delete();
+
+    let mut rules = rules();
+    rules.copy.as_mut().unwrap().id = copy.id();
+    let mut present = Owner::open(Arc::default(), rules);
+    present.now.millis += 1000;
+    present.assign(7, 1);
+    present.settle(copy);
+    land(&late, copy);
+    present.park(record());
+    present.settle(copy);
+    assert!(Owner::restored(8, copy).has_entry(&record()));
+}
