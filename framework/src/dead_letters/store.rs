@@ -34,7 +34,7 @@ pub(crate) struct Store {
     failure: watch::Receiver<Option<Error>>,
 }
 
-/// The writer's queue. What fills it has limits of its own: the engine's buffer, and callers that await
+/// The writer's queue. What fills it has limits of its own: the session's buffer, and callers that await
 /// their answers. Dropping it closes the store.
 #[derive(Debug)]
 struct Inbox(Sender<Input>);

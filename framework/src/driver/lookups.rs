@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use tokio::task::{AbortHandle, JoinSet};
@@ -122,7 +122,7 @@ async fn find_starts(
         };
         match lookup.await {
             Err(error) if error.kind() != ErrorKind::Denied => {
-                if warnings.admit().is_some() {
+                if warnings.admit(Instant::now()).is_some() {
                     tracing::warn!(%error, "new partitions wait until their commits can be read");
                 }
             }

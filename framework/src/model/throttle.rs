@@ -16,12 +16,8 @@ impl Throttle {
         Self { limit, window: None, skipped: 0 }
     }
 
-    pub(crate) fn admit(&mut self) -> Option<u64> {
-        self.admit_at(Instant::now())
-    }
-
     /// If a line may be logged, how many were skipped since the last one.
-    pub(crate) fn admit_at(&mut self, now: Instant) -> Option<u64> {
+    pub(crate) fn admit(&mut self, now: Instant) -> Option<u64> {
         let (start, lines) = self.window.filter(|&(start, _)| now < start + Self::WINDOW).unwrap_or((now, 0));
         self.window = Some((start, lines.saturating_add(1)));
         if lines < self.limit {

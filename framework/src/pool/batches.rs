@@ -107,7 +107,7 @@ impl Shared {
         !known.interrupted && self.recalls.load(Ordering::Acquire) == recalls
     }
 
-    /// Reports that are handed in together reach the engine at one instant, so their retries stay together.
+    /// Reports that are handed in together reach the session at one instant, so their retries stay together.
     fn hand_in(&self, slot: usize, reports: &mut Vec<Report>) {
         if reports.is_empty() {
             return;

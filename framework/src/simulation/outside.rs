@@ -11,7 +11,7 @@ use super::copy::CopyLog;
 use super::group::Group;
 use super::history::{Fact, History, Pid, Produced, Rare, Serial};
 use super::log::Log;
-use super::plan::{Plan, millis, pick};
+use super::plan::{Fault, Plan, millis, pick};
 use crate::config::Ordering;
 use crate::dead_letters::copy::{CopyAnswer, CopyId, CopyRecord};
 use crate::dead_letters::keeper::Now;
@@ -84,8 +84,10 @@ impl Outside {
         }
     }
 
-    pub(super) fn clock(&self) -> Now {
-        Now { instant: self.now, millis: (self.now - self.start).as_millis() as i64 }
+    /// Where no copy is deleted, the workers' wall clocks are up to seconds apart, since nothing may rest on them.
+    pub(super) fn clock(&self, pid: Pid) -> Now {
+        let ahead = if self.plan.faults.contains(&Fault::DeleteCopy) { 0 } else { pid * 7 % 5 * 2000 };
+        Now { instant: self.now, millis: (self.now - self.start).as_millis() as i64 + ahead as i64 }
     }
 
     pub(super) fn after(&mut self, delay: Range<u64>) -> Instant {
@@ -118,7 +120,7 @@ impl Outside {
 
     pub(super) fn trace(&self, line: Arguments) {
         if self.plan.verbose {
-            println!("{:>7} {line}", self.clock().millis);
+            println!("{:>7} {line}", (self.now - self.start).as_millis());
         }
     }
 

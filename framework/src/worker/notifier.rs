@@ -2,7 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -33,13 +33,15 @@ pub(super) async fn run(
             }
         }
         for notice in &notices {
-            if let Some(skipped) = lines.admit() {
+            if let Some(skipped) = lines.admit(Instant::now()) {
                 let Exhausted { id, attempts, error } = notice;
                 tracing::error!(record = %id, attempts, ?error, skipped, "a record is exhausted; see `pawl dlq`");
             }
             let Some(callback) = &callback else { continue };
             let call = AssertUnwindSafe(async { callback(notice.clone()).await }).catch_unwind();
-            if !matches!(tokio::time::timeout(timeout, call).await, Ok(Ok(()))) && lines.admit().is_some() {
+            if !matches!(tokio::time::timeout(timeout, call).await, Ok(Ok(())))
+                && lines.admit(Instant::now()).is_some()
+            {
                 tracing::warn!(record = %notice.id, "the on_exhausted callback panicked or timed out");
             }
         }

@@ -155,7 +155,7 @@ impl CopyTopic {
                 Err(error) if matches!(error.kind(), ErrorKind::Config | ErrorKind::Denied) => {
                     return Err(error);
                 }
-                Err(error) if warnings.admit().is_some() => {
+                Err(error) if warnings.admit(Instant::now().into_std()).is_some() => {
                     tracing::warn!(%error, "new partitions wait until the topic copy can be checked");
                 }
                 Err(_) => {}

@@ -9,10 +9,10 @@ use crate::dead_letters::notices;
 use crate::engine::{EntryChange, Errors, LaneKey, Ticket};
 use crate::{Error, Record, RecordId, TopicPartition};
 
-/// The engine remembers each key that has entries under strict order. This many take 18 MiB.
+/// The session remembers each key that has entries under strict order. This many take 18 MiB.
 const MAX_BLOCKED_KEYS: usize = 1_800_000;
 
-/// A change that the engine asks for.
+/// A change that the session asks for.
 #[derive(Debug)]
 pub(super) struct EntryWrite {
     pub(super) ticket: Ticket,

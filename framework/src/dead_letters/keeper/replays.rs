@@ -1,4 +1,4 @@
-//! Entries that are due go out to the engine.
+//! Entries that are due go out to the session.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::{Error, RecordId, TopicPartition};
 pub(super) struct Replays {
     pub(super) limit: usize,
     access: BTreeMap<TopicPartition, ReplayAccess>,
-    /// The entries that the engine has, with their sizes.
+    /// The entries that the session has, with their sizes.
     out: BTreeMap<RecordId, u64>,
     out_bytes: u64,
     /// Where the next round starts, so that partitions take turns.

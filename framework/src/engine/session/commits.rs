@@ -100,7 +100,7 @@ impl Session {
             return Err(error.clone());
         } else if answer.rebalancing {
             tracing::debug!(%error, "a commit met a rebalance");
-        } else if let Some(skipped) = self.logs.commit_failures.admit_at(now) {
+        } else if let Some(skipped) = self.logs.commit_failures.admit(now) {
             tracing::warn!(%error, skipped, "a commit failed, and will be retried");
         }
         // Before the commit is tried again.

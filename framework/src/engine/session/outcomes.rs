@@ -187,7 +187,7 @@ impl Session {
         match verdict {
             Verdict::Retry(delay) => {
                 self.counts.retried += 1;
-                if let Some(skipped) = self.logs.retries.admit_at(now) {
+                if let Some(skipped) = self.logs.retries.admit(now) {
                     // The error is the user's text. `?` escapes what would break a line or steer a terminal.
                     let (record, attempt) = (task.record.id(), task.calls);
                     tracing::warn!(%record, attempt, ?error, ?delay, skipped, "a call failed, and will be retried");

@@ -66,12 +66,12 @@ impl Session {
             return;
         }
         self.logs.in_outage = breaker.is_announced();
-        if self.logs.in_outage && self.logs.outages.admit_at(now).is_some() {
+        if self.logs.in_outage && self.logs.outages.admit(now).is_some() {
             tracing::error!(
                 partitions = breaker.tripped(),
                 "every call fails, so the circuit breaker has opened; only probes run"
             );
-        } else if breaker.was_closed_by_success() && self.logs.outages.admit_at(now).is_some() {
+        } else if breaker.was_closed_by_success() && self.logs.outages.admit(now).is_some() {
             tracing::info!("the circuit breaker has closed");
         }
     }
@@ -79,7 +79,7 @@ impl Session {
     pub(super) fn note_full_store(&mut self, now: Instant, stopped_at: Option<RecordId>) {
         self.store.is_full = stopped_at.is_some();
         match stopped_at {
-            _ if self.logs.fullness.admit_at(now).is_none() => {}
+            _ if self.logs.fullness.admit(now).is_none() => {}
             Some(record) => tracing::error!(
                 %record,
                 "the dead-letter store is full, so the commit stops at this record; replay or discard entries, or \

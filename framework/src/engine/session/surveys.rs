@@ -121,7 +121,7 @@ impl Session {
 
     fn take_listing(&mut self, now: Instant, listing: &Result<(), Error>) {
         if let Err(error) = listing {
-            if self.logs.listings.admit_at(now).is_some() {
+            if self.logs.listings.admit(now).is_some() {
                 tracing::warn!(%error, "topics that match a pattern are not picked up until they can be listed");
             }
             return;

@@ -83,7 +83,7 @@ impl Worker {
                 self.observe_request(outside, &request);
                 self.store.requests.send(outside.now, request.into());
             }
-            Action::Notify => {}
+            Action::Notify => self.store.wake_notifier(outside.now),
             Action::Recall => self.pool.recall(),
             Action::Interrupt(id) => self.pool.interrupt(|_, partition| partition == id),
             Action::Abort(id) => {

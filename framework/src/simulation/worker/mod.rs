@@ -215,6 +215,7 @@ impl Worker {
                     }
                 }
             }
+            StoreEvent::Exhausted(_) => self.store.unheard_notices -= 1,
             StoreEvent::Full(Some(_)) => outside.reach(Rare::FullStore),
             StoreEvent::Failed(_) => {
                 (0..self.seen.len()).for_each(|partition| outside.note_unclean(partition))

@@ -33,11 +33,13 @@ pub(in crate::simulation) struct Store {
     check: Option<Instant>,
     /// The copy that it knows. Answers about another are dropped.
     pub(in crate::simulation) copy: CopyId,
-    /// Records that the engine has asked to store, and that no synced disk has had yet.
+    /// Records that the session has asked to store, and that no synced disk has had yet.
     parking: Vec<(Serial, RecordId)>,
     /// Records whose entries an operator has asked to discard, and that the keeper has not discarded yet.
     discarding: BTreeSet<(Serial, RecordId)>,
     notifier: Notifier,
+    /// How many events that tell of exhausted entries are on their way to the session.
+    pub(super) unheard_notices: usize,
 }
 
 impl Store {
@@ -57,6 +59,7 @@ impl Store {
             parking: Vec::new(),
             discarding: BTreeSet::new(),
             notifier: Notifier::new(),
+            unheard_notices: 0,
         };
         // An entry may have survived a crash without having been synced.
         if outside.plan.rules.copy.is_none() {
@@ -93,14 +96,14 @@ impl Store {
         while let Some(answer) = self.answers.receive(outside.now) {
             self.keeper.hear(answer);
         }
-        let polled = self.keeper.poll(outside.clock());
+        let polled = self.keeper.poll(outside.clock(self.pid));
         self.observe(outside);
         polled?;
 
         while let Some(output) = self.keeper.poll_output() {
             match output {
                 Output::Event(event) => {
-                    self.notifier.has_news |= matches!(event, StoreEvent::Exhausted(_));
+                    self.unheard_notices += usize::from(matches!(event, StoreEvent::Exhausted(_)));
                     self.events.send(outside.after(0..20), event);
                 }
                 Output::Copy(CopyRequest::Produce(records)) => {
@@ -114,8 +117,13 @@ impl Store {
             }
         }
         self.notifier.turn(outside, &mut self.keeper);
-        self.timeout = self.keeper.poll_timeout(outside.clock()).map(|timeout| outside.now + timeout);
+        self.timeout = self.keeper.poll_timeout(outside.clock(self.pid)).map(|timeout| outside.now + timeout);
         Ok(())
+    }
+
+    pub(super) fn wake_notifier(&mut self, now: Instant) {
+        self.notifier.has_news = true;
+        self.timeout = Some(now);
     }
 
     /// An operator replays or discards the entries of these records. In the calm, only exhausted ones.
@@ -127,7 +135,9 @@ impl Store {
         if self.failed || self.keeper.entries().counts.lock().totals().total() == 0 {
             return;
         }
-        self.notifier.assert_all_told(outside, self.keeper.entries());
+        if self.unheard_notices == 0 {
+            self.notifier.assert_all_told(outside, self.keeper.entries());
+        }
         let targets = |repair| {
             let records = outside.records.iter().filter(|(_, nature)| wanted(*nature) == Some(repair));
             let changes = records.map(|(record, _)| Change::new(record.id(), Outcome::Running, 0)).collect();
