@@ -2,7 +2,7 @@
 #![cfg(target_os = "linux")]
 
 use std::net::TcpStream;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pawl_broker::{Broker, Config};
 
@@ -27,9 +27,5 @@ fn brokers_that_come_and_go_leak_no_thread_and_no_descriptor() {
 
     assert_eq!(count("fd"), descriptors);
     // A thread that has been joined is still listed for a moment.
-    let deadline = Instant::now() + Duration::from_secs(30);
-    while count("task") != threads {
-        assert!(Instant::now() < deadline, "{} threads, where there were {threads}", count("task"));
-        std::thread::yield_now();
-    }
+    pawl_waiting::wait_for("its threads to end", || (count("task") == threads).then_some(()));
 }

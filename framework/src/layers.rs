@@ -25,7 +25,7 @@ const LAYERS: [&str; 17] = [
     "worker",
     "testing",
 ];
-const ONLY_FOR_TESTS: [&str; 4] = ["fuzzing", "layers", "simulation", "waiting"];
+const ONLY_FOR_TESTS: [&str; 3] = ["fuzzing", "layers", "simulation"];
 
 #[test]
 fn a_module_imports_only_from_those_before_it() {

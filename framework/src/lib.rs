@@ -67,8 +67,6 @@ pub mod status;
 pub mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
-#[cfg(test)]
-mod waiting;
 mod worker;
 
 pub use async_trait::async_trait;

@@ -10,6 +10,7 @@ pub mod apache;
 pub mod chaos;
 mod commits;
 mod history;
+mod host;
 mod http;
 mod journal;
 mod kafka;
@@ -18,11 +19,13 @@ mod promises;
 mod proxy;
 mod scenario;
 mod script;
-mod waiting;
 mod worker;
+
+pub use pawl_waiting::wait_for;
 
 pub use self::commits::Commit;
 pub use self::history::{Commands, Ending, History, Run, Sent, Serial};
+pub use self::host::Host;
 pub use self::journal::{Call, Event, Outcome};
 pub use self::kafka::Kafka;
 pub use self::producing::Input;
@@ -30,5 +33,4 @@ pub use self::promises::Promise;
 pub use self::proxy::Proxy;
 pub use self::scenario::Scenario;
 pub use self::script::{Act, Switch};
-pub use self::waiting::wait_for;
 pub use self::worker::{Launch, Worker, worker_main};

@@ -11,8 +11,8 @@ use rdkafka::message::Message;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
 use crate::history::timestamp_of;
-use crate::waiting::PATIENCE;
 use crate::{Act, Scenario, Sent, Serial};
+use pawl_waiting::PATIENCE;
 
 /// A record to produce.
 #[derive(Clone, Debug)]

@@ -420,7 +420,7 @@ impl Drop for ExplainPanic {
             let status = serde_json::to_string(&worker.status()).unwrap();
             eprintln!("--- run {}: {status:.2000}\n{tail}", worker.run());
         }
-        self.0.iter().for_each(Worker::abandon);
+        self.0.iter().for_each(|worker| worker.abandon());
     }
 }
 

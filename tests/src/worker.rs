@@ -2,27 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use pawl::config::Sources;
-use pawl::{Config, Error, ErrorKind, Handle, Status};
-use rustix::process::{Pid, Signal, kill_process};
+use pawl::{Config, Handle, Status};
+use rustix::process::Signal;
 use tokio::runtime::Runtime;
-use tracing::Dispatch;
-use tracing::subscriber::NoSubscriber;
-use tracing_subscriber::EnvFilter;
 
 use crate::journal::Journal;
 use crate::script::Scripted;
-use crate::{Ending, Event, Run, Scenario, Switch, wait_for};
+use crate::{Ending, Event, Host, Run, Scenario, Switch, host, wait_for};
 
+const THREADS: usize = 2;
 const STATUS_INTERVAL: Duration = Duration::from_millis(40);
 const EVICTED: &str = "the group has dropped this worker";
 
@@ -54,11 +53,12 @@ impl Launch<'_> {
 
     /// Starts it in this process, as `build` makes it from the settings and the scripted handler.
     pub fn start_with(self, build: impl FnOnce(Config, Box<dyn pawl::Handler>) -> pawl::Worker) -> Worker {
-        self.launch(|place, log| {
+        self.launch(|place| {
             let worker = build(self.config(), Box::new(place.handler()));
-            let (handle, place) = (worker.handle(), place.clone());
-            let run = move || host(&place, log, worker.handle(), worker.run_until(std::future::pending()));
-            Body::Thread(Some((handle, thread::spawn(run))))
+            let (log, place) = (place.file("log"), place.clone());
+            Host::thread(worker, THREADS, &log, move |handle, runtime| {
+                publish_status(&place, handle, runtime)
+            })
         })
     }
 
@@ -74,20 +74,20 @@ impl Launch<'_> {
             || std::env::current_exe().unwrap().with_file_name("pawl-test-worker"),
             PathBuf::from,
         );
-        self.launch(|place, log| {
+        self.launch(|place| {
             let mut command = command(program);
             command.arg(&place.home).arg(place.run.to_string()).envs(self.variables());
-            Body::Process(command.stdin(Stdio::piped()).stderr(log).spawn().unwrap())
+            Host::process(&mut command, &place.file("log"))
         })
     }
 
-    fn launch(&self, begin: impl FnOnce(&Place, File) -> Body) -> Worker {
+    fn launch(&self, begin: impl FnOnce(&Place) -> Host) -> Worker {
         let mut workers = self.scenario.workers.lock();
         let place = Place { home: self.scenario.home(&self.name), run: workers.len() };
         fs::create_dir_all(&place.home).unwrap();
-        let body = begin(&place, File::options().create(true).append(true).open(place.file("log")).unwrap());
-        let life = Life { body, code: None, ending: None };
-        let inner = Inner { place, config: self.config(), life: Mutex::new(life), disturbed: false.into() };
+        let host = begin(&place);
+        let inner =
+            Inner { place, host, config: self.config(), ending: None.into(), disturbed: false.into() };
         workers.push(Worker(Arc::new(inner)));
         workers[workers.len() - 1].clone()
     }
@@ -109,24 +109,19 @@ pub struct Worker(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     place: Place,
+    host: Host,
     config: Config,
-    life: Mutex<Life>,
+    /// Set once the test has accounted for its end.
+    ending: Mutex<Option<Ending>>,
     disturbed: AtomicBool,
 }
 
-#[derive(Debug)]
-struct Life {
-    body: Body,
-    code: Option<i32>,
-    /// Set once the test has accounted for its end.
-    ending: Option<Ending>,
-}
+impl Deref for Worker {
+    type Target = Host;
 
-#[derive(Debug)]
-enum Body {
-    /// Emptied at its end, since a handle keeps the descriptors of its runtime open.
-    Thread(Option<(Handle, JoinHandle<u8>)>),
-    Process(Child),
+    fn deref(&self) -> &Host {
+        &self.0.host
+    }
 }
 
 impl Worker {
@@ -166,50 +161,18 @@ impl Worker {
         serde_json::from_slice(&fs::read(self.0.place.file("status")).ok()?).ok()
     }
 
-    /// What it has logged. If it has failed, the last line starts with `Error: `.
-    pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.0.place.file("log")).unwrap()).into_owned()
-    }
-
-    /// Waits until it logs this text.
-    pub fn wait_to_log(&self, text: &str) {
-        wait_for(&format!("run {} to log {text:?}", self.run()), || self.log().contains(text).then_some(()));
-    }
-
     /// Sets a switch for the workers of this name alone.
     pub fn switch(&self, switch: Switch, on: bool) {
         switch.set(&self.0.place.home, on);
     }
 
-    /// The handle of a worker that runs in this process.
-    pub fn handle(&self) -> Handle {
-        let Body::Thread(Some((handle, _))) = &self.0.life.lock().body else { panic!("it has no handle") };
-        handle.clone()
-    }
-
-    /// The id of a worker that is a process.
-    pub fn pid(&self) -> Pid {
-        let Body::Process(child) = &self.0.life.lock().body else { panic!("only a process has an id") };
-        Pid::from_child(child)
-    }
-
-    /// Sends a signal to a process, unless it has ended.
-    pub fn signal(&self, signal: Signal) {
-        if self.exit_code().is_none() {
-            kill_process(self.pid(), signal).unwrap();
-        }
-    }
-
-    /// Asks it to stop, by its handle or by SIGTERM, without waiting.
+    /// Asks it to stop, without waiting for that.
     pub fn begin_stop(&self) {
-        if let Body::Thread(running) = &self.0.life.lock().body {
-            return running.iter().for_each(|(handle, _)| handle.stop());
-        }
-        // Before that, the process may not listen for signals yet.
+        // Before that, a process may not listen for signals yet.
         wait_for("a worker to start", || {
-            (self.status().is_some() || self.exit_code().is_some()).then_some(())
+            (self.exit_code().is_some() || !self.is_process() || self.status().is_some()).then_some(())
         });
-        self.signal(Signal::TERM);
+        self.0.host.begin_stop();
     }
 
     /// Stops it and waits. Unless it ends with success, that breaks [`Live`](crate::Promise::Live).
@@ -233,7 +196,7 @@ impl Worker {
         self.account(if code == -Signal::KILL.as_raw() { Ending::Crashed } else { self.unexpected(code) });
     }
 
-    /// Waits for it to fail, as the scenario means it to. Returns its [exit code](Self::exit_code) and last line.
+    /// Waits for it to fail, as the scenario means it to. Returns its [exit code](Host::exit_code) and last line.
     pub fn wait_to_fail(&self) -> (i32, String) {
         let code = self.wait();
         assert_ne!(code, 0, "the worker did not fail:\n{}", self.log());
@@ -257,27 +220,9 @@ impl Worker {
         self.0.disturbed.store(true, Ordering::Relaxed);
     }
 
-    /// Once it has ended: 0, 1 or 2 as for `pawl`, or the negated number of the signal that killed it.
-    pub fn exit_code(&self) -> Option<i32> {
-        use std::os::unix::process::ExitStatusExt;
-
-        let Life { body, code, .. } = &mut *self.0.life.lock();
-        *code = code.or_else(|| match body {
-            Body::Thread(running) => {
-                let (_, thread) = running.take_if(|(_, thread)| thread.is_finished())?;
-                Some(thread.join().unwrap().into())
-            }
-            Body::Process(child) => {
-                let status = child.try_wait().unwrap()?;
-                status.code().or(status.signal().map(|signal| -signal))
-            }
-        });
-        *code
-    }
-
     /// Whether it has ended, and the test has not seen to that.
     pub(crate) fn has_dropped_out(&self) -> bool {
-        self.exit_code().is_some_and(|code| code != 0) && self.0.life.lock().ending.is_none()
+        self.exit_code().is_some_and(|code| code != 0) && self.0.ending.lock().is_none()
     }
 
     pub(crate) fn summary(&self) -> Run {
@@ -288,24 +233,12 @@ impl Worker {
             max_buffered_bytes: config.max_buffered_bytes as usize,
             disturbed: self.0.disturbed.load(Ordering::Relaxed),
             evicted: self.log().contains(EVICTED),
-            ending: self.0.life.lock().ending.clone().expect("the worker has ended"),
+            ending: self.0.ending.lock().clone().expect("the worker has ended"),
         }
-    }
-
-    /// For a test that has failed.
-    pub(crate) fn abandon(&self) {
-        match &mut self.0.life.lock().body {
-            Body::Thread(running) => running.iter().for_each(|(handle, _)| handle.stop()),
-            Body::Process(child) => drop((child.kill(), child.wait())),
-        }
-    }
-
-    fn wait(&self) -> i32 {
-        wait_for(&format!("run {} to end", self.run()), || self.exit_code())
     }
 
     fn account(&self, ending: Ending) {
-        self.0.life.lock().ending.get_or_insert(ending);
+        self.0.ending.lock().get_or_insert(ending);
     }
 
     fn unexpected(&self, code: i32) -> Ending {
@@ -351,40 +284,9 @@ pub fn worker_main() -> ExitCode {
     pawl::telemetry::init_metrics().unwrap();
     let worker = pawl::Worker::new(Config::from_env().unwrap(), place.handler());
     let log = File::options().append(true).open(place.file("log")).unwrap();
-    tracing::dispatcher::set_global_default(logs_to(log.try_clone().unwrap().into())).unwrap();
-    host(&place, log, worker.handle(), worker.run()).into()
-}
-
-/// Runs a worker on a runtime and with a log of its own. Returns its exit code.
-fn host(place: &Place, log: File, handle: Handle, run: impl Future<Output = Result<(), Error>>) -> u8 {
-    let log = Arc::new(log);
-    // With only one subscriber alive, tracing switches a line off for good if a thread without one reaches it first.
-    static SECOND: OnceLock<Dispatch> = OnceLock::new();
-    SECOND.get_or_init(|| Dispatch::new(NoSubscriber::new()));
-    let logs = logs_to(log.clone());
-    let _logs = tracing::dispatcher::set_default(&logs);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
-        .enable_all()
-        .on_thread_start(move || std::mem::forget(tracing::dispatcher::set_default(&logs)))
-        .build()
-        .unwrap();
-    let result = thread::scope(|scope| {
-        // On a thread of its own, since the handler may block those of the runtime.
-        scope.spawn(|| publish_status(place, &handle, &runtime));
-        runtime.block_on(run)
-    });
-    runtime.shutdown_background();
-    let Err(error) = result else { return 0 };
-    writeln!(&*log, "Error: {error}").unwrap();
-    if error.kind() == ErrorKind::Config { 2 } else { 1 }
-}
-
-fn logs_to(file: Arc<File>) -> Dispatch {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,pawl=debug".into());
-    Dispatch::new(
-        tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(file).finish(),
-    )
+    tracing::dispatcher::set_global_default(host::logs_to(log.try_clone().unwrap().into())).unwrap();
+    let handle = worker.handle();
+    host::run(worker.run(), THREADS, log, |runtime| publish_status(&place, &handle, runtime)).into()
 }
 
 fn publish_status(place: &Place, handle: &Handle, runtime: &Runtime) {

@@ -17,11 +17,7 @@ fn old_segments_are_deleted_in_the_background() {
     append_large(&broker, Header { base_timestamp: 1, ..plain() }, &["old", "old"]);
     append_large(&broker, plain(), &["new"]);
 
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while keys(&broker) != ["new"] {
-        assert!(Instant::now() < deadline);
-        std::thread::yield_now();
-    }
+    pawl_waiting::wait_for("the deletion", || (keys(&broker) == ["new"]).then_some(()));
     assert_eq!(files(directory.path(), ".log").len(), 1);
 }
 

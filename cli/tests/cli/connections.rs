@@ -66,5 +66,5 @@ fn a_connection_that_never_opens_is_given_up_before_the_call_times_out() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     site.produce("order");
     let worker = site.spawn(&mut site.command(&format!("https://{}/", silent.local_addr().unwrap())));
-    worker.wait_for_log("cannot connect to the endpoint");
+    worker.wait_to_log("cannot connect to the endpoint");
 }

@@ -24,7 +24,7 @@ fn an_outage_neither_floods_the_log_nor_puts_a_payload_in_it() {
             (Endpoint::start(|_| (StatusCode::BAD_GATEWAY, "a secret answer")), Instant::now());
         let worker = site.spawn(site.command(&endpoint.url()).env("RUST_LOG_FORMAT", format));
         if breaker {
-            worker.wait_for_log("the circuit breaker has opened");
+            worker.wait_to_log("the circuit breaker has opened");
         } else {
             wait_for("every call to fail", || (endpoint.posts().len() >= 4 * 300).then_some(()));
         }
@@ -52,7 +52,7 @@ fn forward_serves_its_metrics() {
     site.produce("one\n");
     let endpoint = Endpoint::refusing();
     let worker = site.forward(&endpoint);
-    worker.wait_for_log("/\n");
+    worker.wait_to_log("/\n");
     let url = format!("{}metrics", url_in(&worker.log()));
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let client = reqwest::Client::builder().no_proxy().build().unwrap();

@@ -82,7 +82,7 @@ fn a_415_for_every_record_is_an_outage_that_names_the_mend() {
         _ => StatusCode::UNSUPPORTED_MEDIA_TYPE,
     });
     let worker = site.forward(&endpoint);
-    worker.wait_for_log("the circuit breaker has opened");
+    worker.wait_to_log("the circuit breaker has opened");
     assert!(worker.stop().contains("Content-Type"));
 
     site.configure("forward.headers.Content-Type = 'application/json'");

@@ -1,17 +1,16 @@
 //! `pawl forward` as a process, and endpoints for it to post to.
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use axum::body::{Bytes, to_bytes};
 use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use pawl_tests::wait_for;
-use rustix::process::{Pid, Signal, kill_process};
+use pawl_tests::{Host, wait_for};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -126,14 +125,12 @@ impl Site {
         command
     }
 
-    pub fn forward(&self, endpoint: &Endpoint) -> Worker {
+    pub fn forward(&self, endpoint: &Endpoint) -> Host {
         self.spawn(&mut self.command(&endpoint.url()))
     }
 
-    pub fn spawn(&self, command: &mut Command) -> Worker {
-        let log = self.path("worker.log");
-        let child = command.stdin(Stdio::null()).stderr(File::create(&log).unwrap()).spawn().unwrap();
-        Worker { child, log }
+    pub fn spawn(&self, command: &mut Command) -> Host {
+        Host::process(command, &self.path("worker.log"))
     }
 
     pub fn committed(&self) -> i64 {
@@ -151,48 +148,10 @@ impl Site {
     }
 }
 
-/// Killed when it is dropped.
-pub struct Worker {
-    child: Child,
-    log: PathBuf,
-}
-
-impl Worker {
-    pub fn pid(&self) -> Pid {
-        Pid::from_child(&self.child)
-    }
-
-    pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()
-    }
-
-    #[track_caller]
-    pub fn wait_for_log(&self, text: &str) {
-        wait_for(&format!("{text:?} in the log"), || self.log().contains(text).then_some(()));
-    }
-
-    /// Stops it cleanly, and returns its log.
-    #[track_caller]
-    pub fn stop(self) -> String {
-        kill_process(self.pid(), Signal::TERM).unwrap();
-        self.ends_with(0)
-    }
-
-    /// Waits for it to end with this exit code, and returns its log.
-    #[track_caller]
-    pub fn ends_with(mut self, code: i32) -> String {
-        let status = wait_for("the worker to end", || self.child.try_wait().unwrap());
-        assert_eq!(status.code(), Some(code), "{status}");
-        self.log()
-    }
-}
-
-impl Drop for Worker {
+impl Drop for Site {
     fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("{}", self.log());
+            eprintln!("{}", fs::read_to_string(self.path("worker.log")).unwrap_or_default());
         }
     }
 }

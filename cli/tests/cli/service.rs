@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use pawl::config::ConfigBuilder;
 use pawl::{Config, Failure, Handle, Handler, Record, Status, Worker};
-use pawl_tests::wait_for;
+use pawl_tests::{Host, wait_for};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
-use tokio::task::JoinHandle;
 
 use crate::support::{Kafka, Outcome, command, words};
 
@@ -22,14 +21,10 @@ pub const TOKEN: &str = "open-sesame";
 pub struct Service {
     pub config: Config,
     pub till: Arc<Till>,
-    run: Option<Run>,
-    directory: TempDir,
-}
-
-struct Run {
-    handle: Handle,
-    ended: JoinHandle<Result<(), pawl::Error>>,
+    host: Option<Host>,
+    /// For the test's own calls to the worker.
     runtime: Runtime,
+    directory: TempDir,
 }
 
 /// Does what each value's first word says: `bad` fails for good with the value as its error, `flaky` fails for
@@ -101,7 +96,14 @@ impl Service {
             .http_listen((Ipv4Addr::LOCALHOST, 0).into())
             .http_token(TOKEN);
         std::fs::write(directory.path().join("token"), format!("\u{feff}{TOKEN}\r\n")).unwrap();
-        Self { config: settings(config).build().unwrap(), till: Arc::default(), run: None, directory }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        Self {
+            config: settings(config).build().unwrap(),
+            till: Arc::default(),
+            host: None,
+            runtime,
+            directory,
+        }
     }
 
     /// Returns once the worker has joined its group.
@@ -113,25 +115,21 @@ impl Service {
     }
 
     pub fn launch(&mut self) {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let till = self.till.clone();
         let worker = Worker::new(self.config.clone(), Teller(self.till.clone())).lane_key(move |record| {
             till.block_while(record, "stall");
             record.key().map(<[u8]>::to_vec)
         });
-        let (handle, ended) = (worker.handle(), runtime.spawn(worker.run_until(std::future::pending())));
-        self.run = Some(Run { handle, ended, runtime });
+        // With one thread, a call that blocks it blocks the whole runtime.
+        self.host = Some(Host::thread(worker, 1, &self.path("worker.log"), |_, _| {}));
     }
 
     pub fn stop(&mut self) {
-        let Run { handle, ended, runtime } = self.run.take().unwrap();
-        handle.stop();
-        runtime.block_on(ended).unwrap().unwrap();
+        self.host.take().unwrap().stop();
     }
 
     pub fn handle(&self) -> Handle {
-        self.run.as_ref().unwrap().handle.clone()
+        self.host.as_ref().unwrap().handle()
     }
 
     pub fn url(&self) -> String {
@@ -143,7 +141,7 @@ impl Service {
     }
 
     pub fn status(&self) -> Status {
-        self.run.as_ref().unwrap().runtime.block_on(self.handle().status()).unwrap()
+        self.runtime.block_on(self.handle().status()).unwrap()
     }
 
     #[track_caller]
@@ -181,6 +179,9 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         self.till.mend();
+        if let Some(host) = self.host.as_ref().filter(|_| std::thread::panicking()) {
+            eprintln!("{}", host.log());
+        }
     }
 }
 

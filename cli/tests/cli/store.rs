@@ -8,7 +8,7 @@ use std::process::Command;
 use pawl_tests::wait_for;
 use serde_json::Value;
 
-use crate::forwarder::{Endpoint, Site, Worker};
+use crate::forwarder::{Endpoint, Site};
 use crate::support::{Outcome, pawl};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
@@ -27,9 +27,12 @@ fn a_full_store_stops_the_commit_at_that_record_until_there_is_room() {
         (Site::new("ordering = 'partition'\ndead_letters.max_bytes = '1MiB'"), Endpoint::refusing());
     site.produce(format!("{}\n", "x".repeat(400_000)).repeat(5));
     let worker = site.forward(&endpoint);
-    worker.wait_for_log("the dead-letter store is full, so the commit stops at this record");
+    worker.wait_to_log("the dead-letter store is full, so the commit stops at this record");
     site.wait_for_commit(3);
     assert!(worker.log().contains("record=orders:0:3:"));
+    let log = worker.log();
+    let line = log.lines().find(|line| line.contains("store is full")).unwrap();
+    assert!(line.contains(site.store().to_str().unwrap()), "{line}");
     wait_for_rest(&worker);
     assert_eq!((site.committed(), parked_offsets(&site), endpoint.posts().len()), (3, vec![0, 1, 2], 4));
 
@@ -51,7 +54,9 @@ fn a_full_disk_ends_the_worker_and_loses_nothing() {
         let script =
             format!(r#"{{ (trap '' XFSZ; ulimit -f {blocks}; exec "$@"); echo "exit $?"; }} 2>&1 | cat >&2"#);
         limited.args(["-c", &script, "sh"]).arg(forward.get_program()).args(forward.get_args());
-        let log = site.spawn(&mut limited).ends_with(0);
+        let limited = site.spawn(&mut limited);
+        assert_eq!(limited.wait(), 0);
+        let log = limited.log();
         assert!(log.ends_with("check its disk for space and faults, and start again\nexit 1\n"), "{log}");
         assert!(!log.contains("panicked"), "{log}");
         assert!(log.contains(": File too large") && !log.contains("Os {"), "not in plain words: {log}");
@@ -112,7 +117,7 @@ fn the_sample_of_format_1_is_read_and_replayed_in_order() {
 }
 
 /// Waits until no thread of the worker has been runnable for a while, which never happens to one that spins.
-fn wait_for_rest(worker: &Worker) {
+fn wait_for_rest(worker: &pawl_tests::Host) {
     let is_asleep = |thread: fs::DirEntry| {
         fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| !stat.contains(") R "))
     };

@@ -195,7 +195,7 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
-    use crate::waiting::until;
+    use pawl_waiting::until;
 
     const HOUR: Duration = Duration::from_hours(1);
 
@@ -246,7 +246,7 @@ mod tests {
                 _ => Ok(lasting("later", HOUR)),
             })
         });
-        until(|| source.current().is_ok_and(|token| token.value.expose() == "later")).await;
+        until(async || source.current().is_ok_and(|token| token.value.expose() == "later")).await;
         assert_eq!(Vec::from_iter(calls.try_iter()), [0, 1, 2]);
         drop(source);
         assert_eq!(calls.recv_timeout(Duration::from_mins(1)), Err(mpsc::RecvTimeoutError::Disconnected));

@@ -4,8 +4,8 @@ use std::sync::mpsc;
 
 use super::*;
 use crate::engine::{Call, End};
-use crate::waiting::until;
 use crate::{Handler, Record, handler};
+use pawl_waiting::until;
 
 /// Starts a convoy of the offsets 0 to 4. A call under `instant_call` counts as instant.
 fn start_convoy(handler: impl Handler, instant_call: Duration) -> Pool {
@@ -26,7 +26,7 @@ fn start_convoy(handler: impl Handler, instant_call: Duration) -> Pool {
 }
 
 async fn next_report(pool: &Pool) -> Report {
-    until(|| !pool.shared.state.lock().reports.is_empty()).await;
+    until(async || !pool.shared.state.lock().reports.is_empty()).await;
     pool.shared.state.lock().reports.remove(0)
 }
 

@@ -1,9 +1,10 @@
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use pawl::testing::{Sandbox, TestWorker};
 use pawl::{Batch, BatchHandler, Message, Record, Worker};
+pub use pawl_waiting::until;
 
 pub const TOPIC: &str = "orders";
 pub const MS: Duration = Duration::from_millis(1);
@@ -83,12 +84,4 @@ pub async fn send_at_once(kafka: &Sandbox, worker: &TestWorker, messages: impl I
     let sent = kafka.send_all(messages).await.len();
     until(async || worker.status().await.buffered_records == sent).await;
     worker.handle().resume().await.unwrap();
-}
-
-pub async fn until(condition: impl AsyncFn() -> bool) {
-    let began = Instant::now();
-    while !condition().await {
-        assert!(began.elapsed() < Duration::from_secs(30), "the condition never held");
-        tokio::time::sleep(MS).await;
-    }
 }

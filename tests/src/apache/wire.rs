@@ -24,7 +24,7 @@ impl Connection {
     pub fn open(address: &str) -> io::Result<Self> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(crate::waiting::PATIENCE))?;
+        stream.set_read_timeout(Some(pawl_waiting::PATIENCE))?;
         Ok(Self { stream, last_correlation_id: 0 })
     }
 

@@ -69,10 +69,6 @@ fn wait_to_expire(s: &Scenario, group: &str) {
         let described = s.block_on(s.admin().describe_group(group));
         described.is_ok_and(|group| group.partitions.iter().any(|partition| partition.committed.is_some()))
     };
-    // One wait gives up after a minute.
-    let began = Instant::now();
-    while has_commits() {
-        assert!(began.elapsed() < Duration::from_secs(180), "the commits of {group} did not expire");
-        thread::sleep(Duration::from_millis(250));
-    }
+    let what = format!("the commits of {group} to expire");
+    pawl_waiting::wait_within(Duration::from_mins(3), &what, || (!has_commits()).then_some(()));
 }

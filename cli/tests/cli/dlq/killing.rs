@@ -84,7 +84,7 @@ fn no_entry_runs_twice_at_once_and_only_those_that_succeed_leave() {
 
     seen().room = RECORDS;
     let worker = start(2);
-    worker.wait_for_log("assigned");
+    worker.wait_to_log("assigned");
     assert_eq!(replay().wait().unwrap().code(), Some(1));
     let hopeless = BTreeSet::from_iter((0..RECORDS).step_by(10));
     wait_for("the rest to succeed", || (stored() == hopeless).then_some(()));

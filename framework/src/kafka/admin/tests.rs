@@ -3,7 +3,7 @@
 use pawl_broker::{Api, Broker, ErrorCode, Fault};
 
 use super::*;
-use crate::waiting::until;
+use pawl_waiting::until;
 
 async fn start() -> (Broker, Admin) {
     let broker = Broker::start(pawl_broker::Config::default().auto_create_topics(true)).unwrap();
@@ -90,10 +90,10 @@ async fn a_client_closes_cleanly_with_requests_abandoned() {
         };
         tokio::select! {
             answers = requests => panic!("{api:?} was not held: {answers:?}"),
-            () = until(|| held.hits() > 0) => {}
+            () = until(async || held.hits() > 0) => {}
         }
         drop((admin, connection));
         // The client lets go of its connection's provider only once it has been destroyed.
-        until(|| witness.strong_count() == 0).await;
+        until(async || witness.strong_count() == 0).await;
     }
 }

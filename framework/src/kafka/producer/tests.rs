@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use pawl_broker::{Api, Broker, ErrorCode, Fault};
 
 use super::*;
-use crate::waiting::until;
+use pawl_waiting::until;
 
 fn start(properties: &[(&str, &str)]) -> (Broker, Producer) {
     let broker = Broker::start(pawl_broker::Config::default()).unwrap();
@@ -40,7 +40,7 @@ async fn a_send_resolves_only_once_acknowledged_and_outlives_its_producer() {
     let held = broker.inject(Fault::hold(Api::Produce));
     let mut delivery = producer.enqueue(message()).await.unwrap();
     drop(producer);
-    until(|| held.hits() > 0).await;
+    until(async || held.hits() > 0).await;
     assert!((&mut delivery).now_or_never().is_none());
     drop(held);
     assert_eq!(delivery.await.unwrap(), Sent { partition: 0, offset: 0 });
