@@ -24,11 +24,11 @@ impl Driver {
             Action::LookUp(number, partitions) => {
                 self.lookups.look_up(number, partitions, consumer.commits())
             }
+            Action::CancelLookUp => self.lookups.cancel_look_up(),
             Action::Assign(starts) => consumer.assign(&starts)?,
             Action::RunRevokedHook(partitions) => self.lookups.run_revoked_hook(partitions),
             Action::Unassign(ids, partitions) => consumer.unassign(&ids, &partitions)?,
             Action::ReplaceConsumer => {
-                self.lookups.cancel_look_up();
                 let old = std::mem::replace(consumer, Consumer::open(config, &mailbox.waker)?);
                 old.close(Duration::ZERO);
             }

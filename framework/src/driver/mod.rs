@@ -157,8 +157,8 @@ impl Driver {
         }
     }
 
-    fn poll_consumer(&mut self, now: Instant, force: bool) {
-        if let Err(error) = self.clients.consumer.poll(force) {
+    fn poll_consumer(&mut self, now: Instant, is_tick: bool) {
+        if let Err(error) = self.clients.consumer.poll(is_tick) {
             self.handle(now, Event::ConsumerFailed(error, self.clients.consumer.passing_absence()));
         }
         if let Some(answer) = self.clients.consumer.poll_commit() {

@@ -1,5 +1,6 @@
 //! What the session needs of a worker's settings.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::config::{Config, Ordering, Schedule, is_pattern};
@@ -22,6 +23,8 @@ pub(crate) struct Settings {
     /// Whether `group.protocol` is `consumer`.
     pub(crate) new_protocol: bool,
     pub(crate) drain_only: bool,
+    /// Only for the log.
+    pub(crate) store: PathBuf,
     pub(crate) ordering: Ordering,
     pub(crate) concurrency: usize,
     /// The most records in one call of the handler.
@@ -62,6 +65,7 @@ impl Settings {
             listing_interval: Some(listing_interval).filter(|interval| !interval.is_zero()),
             new_protocol: config.kafka.asks_for_new_group_protocol(),
             drain_only: config.dead_letters.drain_only,
+            store: config.dead_letters.path.clone(),
             ordering: config.ordering,
             concurrency: config.concurrency,
             batch,

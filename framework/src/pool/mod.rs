@@ -4,7 +4,7 @@
 //! reports in bulk, and a slot hands in a report and takes its next job under one lock. So a quick call costs
 //! no task, no timer and no wake-up.
 //!
-//! For a batch handler, a [`Gatherer`] takes the queue's known, and the slots run [`batches`].
+//! For a batch handler, a [`Gatherer`] takes the queue's place, and the slots run [`batches`].
 
 mod batches;
 mod progress;

@@ -37,13 +37,15 @@ pub(crate) enum Action {
     Subscribe(Vec<String>),
     /// Run the assignment hook, read the partitions' commits, and answer with [`Event::LookedUp`] and this number.
     LookUp(u64, Vec<TopicPartition>),
+    /// End the look-up and its hook, if one is under way.
+    CancelLookUp,
     /// Answer the rebalance, and read each partition from its commit or its beginning.
     Assign(Vec<(PartitionId, TopicPartition, Option<Commit>)>),
     /// Run the revocation hook, and answer with [`Event::HookEnded`].
     RunRevokedHook(Vec<TopicPartition>),
     /// Answer the rebalance.
     Unassign(Vec<PartitionId>, Vec<TopicPartition>),
-    /// Drop the consumer with its partitions and its look-up, and open another.
+    /// Drop the consumer with its partitions, and open another.
     ReplaceConsumer,
     /// Answer with [`Event::Committed`].
     Commit(Vec<(TopicPartition, Commit)>),

@@ -27,7 +27,7 @@ pub(crate) use self::commands::{Command, ParkOrder};
 use self::commits::Commits;
 pub(crate) use self::messages::{Action, Ended, Event, Surroundings};
 use self::outcomes::PendingWrite;
-use self::rebalances::Group;
+use self::rebalances::{Answering, Group};
 use self::status::Logs;
 use self::surveys::Surveys;
 use super::lanes::Lanes;
@@ -162,7 +162,8 @@ impl Session {
 
     /// Whether a stop has done all that it can.
     pub(crate) fn has_stopped(&self, now: Instant) -> bool {
-        let settled = self.scheduler.jobs_out() == 0 && self.store.writes.is_empty();
+        let runs_a_hook = matches!(self.group.answering, Answering::Hook(_));
+        let settled = self.scheduler.jobs_out() == 0 && self.store.writes.is_empty() && !runs_a_hook;
         self.partitions.assigned == 0 && self.stop_deadline.is_some_and(|deadline| settled || now >= deadline)
     }
 

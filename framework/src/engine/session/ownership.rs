@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Action, Session, Surroundings};
+use super::{Action, Session};
 use crate::engine::lanes::Queue;
 use crate::engine::offsets::Tracker;
 use crate::engine::partitions::Phase;
 use crate::engine::{Assignment, Departure, PartitionId, ReplayAccess, Restored, StoreRequest};
-use crate::model::{Commit, Error, LogId};
+use crate::model::{Commit, LogId};
 
 /// How long a drained partition waits for its last commit.
 const LAST_COMMIT_TIMEOUT: Duration = Duration::from_millis(2500);
@@ -15,18 +15,19 @@ const LAST_COMMIT_TIMEOUT: Duration = Duration::from_millis(2500);
 const LAST_REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Session {
-    /// Takes the commit that the group has, and returns the one to read from. Without one, that is the beginning.
+    /// Takes the commits that the group and the store have, and returns the one to read from. Without one, that is
+    /// the beginning.
     pub(super) fn take_over(
         &mut self,
         id: PartitionId,
         commit: Option<Commit>,
+        remembered: Option<Commit>,
         log: LogId,
-        outside: &impl Surroundings,
-    ) -> Result<Option<Commit>, Error> {
+    ) -> Option<Commit> {
         let partition = self.partitions.name(id);
-        let stand_in = match commit {
+        let stand_in = match (commit, remembered) {
             // Whoever copied it answers for its offset. Topic ids and leader epochs are not copied.
-            Some(commit) if commit.is_from_elsewhere(self.commits.cluster) => {
+            (Some(commit), _) if commit.is_from_elsewhere(self.commits.cluster) => {
                 tracing::warn!(
                     %partition,
                     offset = commit.offset,
@@ -34,11 +35,7 @@ impl Session {
                 );
                 Commit::plain(commit.offset)
             }
-            Some(commit) => return Ok(self.take_over_at(id, Some(commit), log)),
-            None => {
-                let Some(commit) = outside.remembered_commit(partition, log)? else {
-                    return Ok(self.take_over_at(id, None, log));
-                };
+            (None, Some(commit)) => {
                 tracing::warn!(
                     %partition,
                     offset = commit.offset,
@@ -47,9 +44,10 @@ impl Session {
                 );
                 commit
             }
+            (commit, _) => return self.take_over_at(id, commit, log),
         };
         self.refresh_commit(id);
-        Ok(self.take_over_at(id, Some(stand_in), log))
+        self.take_over_at(id, Some(stand_in), log)
     }
 
     /// Returns the commit, unless it is for an earlier topic of the same name.

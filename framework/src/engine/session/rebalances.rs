@@ -109,11 +109,17 @@ impl Session {
         // The two clients have connections of their own, and may reach another cluster at different times.
         self.check_cluster(&starts.cluster_id)?;
         self.check_cluster(&outside.cluster_id())?;
-        let mut readers = Vec::new();
+        // All that can fail comes first, so that no assignment is left half done.
+        let mut found = Vec::new();
         for (name, commit) in starts.commits {
-            let id = self.meet(&name);
             let log = starts.logs.get(name.topic()).copied().unwrap_or_default();
-            let start = self.take_over(id, commit, log, outside)?;
+            let remembered = if commit.is_none() { outside.remembered_commit(&name, log)? } else { None };
+            found.push((name, commit, remembered, log));
+        }
+        let mut readers = Vec::new();
+        for (name, commit, remembered, log) in found {
+            let id = self.meet(&name);
+            let start = self.take_over(id, commit, remembered, log);
             self.partitions[id].fetching = Some(Fetching::new(now));
             readers.push((id, name, start));
         }
@@ -126,7 +132,11 @@ impl Session {
     }
 
     pub(super) fn continue_rebalance(&mut self, now: Instant) {
-        if self.group.answering == Answering::Nothing && !self.is_stopping() {
+        // The worker's end runs the hook for all that it had. A hook begun now could be cut short by that end.
+        if self.is_stopping() {
+            return;
+        }
+        if self.group.answering == Answering::Nothing {
             self.replace_abandoned_consumer(now);
         }
         if let Answering::Revocation(ids) = &self.group.answering

@@ -71,6 +71,7 @@ impl Session {
         }
         self.lose(&self.partitions.fetched());
         if let Answering::Assignment(_) = self.group.answering {
+            self.actions.push_back(Action::CancelLookUp);
             self.group.answering = Answering::Nothing;
         }
         self.group.reopen_at = Some(match absence {

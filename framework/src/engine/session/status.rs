@@ -82,6 +82,7 @@ impl Session {
             _ if self.logs.fullness.admit(now).is_none() => {}
             Some(record) => tracing::error!(
                 %record,
+                store = %self.settings.store.display(),
                 "the dead-letter store is full, so the commit stops at this record; replay or discard entries, or \
                  raise dead_letters.max_bytes"
             ),

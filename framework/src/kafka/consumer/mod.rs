@@ -105,9 +105,13 @@ impl Consumer {
         })
     }
 
-    /// Serves librdkafka's events, and shows the group that the worker is alive. Without `force`, that is
+    /// Serves librdkafka's events, and shows the group that the worker is alive. Unless this is a tick, that is
     /// skipped while there are none.
-    pub(crate) fn poll(&self, mut force: bool) -> Result<(), Error> {
+    pub(crate) fn poll(&mut self, is_tick: bool) -> Result<(), Error> {
+        if is_tick {
+            self.readers.iter_mut().flatten().filter(|reader| reader.must_restart).for_each(Reader::restart);
+        }
+        let mut force = is_tick;
         while force || self.main.has_news() {
             force = false;
             let poll = || self.client.poll(Duration::ZERO).map(|event| event.map(drop));
@@ -192,7 +196,9 @@ impl Consumer {
     }
 
     pub(crate) fn read(&mut self, id: PartitionId, limit: usize, into: &mut Vec<Fetched>) {
-        if let Some(Some(reader)) = self.readers.get_mut(id.0) {
+        if let Some(Some(reader)) = self.readers.get_mut(id.0)
+            && reader.is_ready()
+        {
             reader.read(limit, &mut self.scratch, into);
         }
     }

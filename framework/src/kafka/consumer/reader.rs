@@ -14,7 +14,7 @@ pub(super) struct Reader {
     /// The leader epoch of the last thing read, if that was a record.
     last_epoch: Option<i32>,
     /// Whether it must go back to the beginning before it reads on.
-    must_restart: bool,
+    pub(super) must_restart: bool,
     /// What came although the partition was paused.
     early: Vec<Fetched>,
 }
@@ -34,15 +34,11 @@ impl Reader {
     }
 
     pub(super) fn is_ready(&self) -> bool {
-        self.queue.is_ready() || !self.early.is_empty()
+        !self.must_restart && (self.queue.is_ready() || !self.early.is_empty())
     }
 
     /// Fills `into`, which must be empty, with up to about `limit` records. It does not block.
     pub(super) fn read(&mut self, limit: usize, scratch: &mut Vec<u8>, into: &mut Vec<Fetched>) {
-        if self.must_restart {
-            self.restart();
-            return;
-        }
         into.append(&mut self.early);
         self.queue.read(limit, scratch, into);
         if into.first().is_some_and(|first| self.asks_for_validation(first)) {
@@ -69,7 +65,7 @@ impl Reader {
         self.queue.read(1, scratch, &mut self.early);
     }
 
-    /// Goes back to the beginning. If librdkafka does not take the seek, the next read tries again.
+    /// Goes back to the beginning. If librdkafka does not take the seek, the consumer tries again at its next tick.
     pub(super) fn restart(&mut self) {
         self.must_restart = !self.queue.seek(None);
         self.start = None;
@@ -114,5 +110,38 @@ impl Reader {
         let expected = self.next.filter(|&expected| expected < found)?;
         let log_start = self.queue.watermarks()?.start.min(found);
         (expected < log_start).then_some(Fetched::Missed(expected..log_start))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pawl_broker::Broker;
+    use rdkafka::consumer::Consumer as _;
+
+    use super::super::{Consumer, positions};
+    use super::*;
+    use crate::engine::PartitionId;
+    use crate::runtime::DriverWaker;
+    use crate::{Config, TopicPartition};
+
+    #[test]
+    fn a_refused_restart_gives_nothing_to_read_until_a_tick_has_made_it() {
+        let broker = Broker::start(pawl_broker::Config::default()).unwrap();
+        broker.create_topic("orders", 1).unwrap();
+        let config = Config::builder().brokers(broker.bootstrap()).group("billing").topics(["orders"]);
+        let waker = DriverWaker::default();
+        let mut consumer = Consumer::open(&config.build().unwrap(), &waker).unwrap();
+        let (id, name) = (PartitionId(0), TopicPartition::new("orders", 0));
+        let queue = PartitionQueue::split(&consumer.client, &name, &waker).unwrap();
+        consumer.readers.push(Some(Reader::new(queue, None)));
+
+        // librdkafka refuses to seek in a partition that it does not fetch yet.
+        consumer.read_anew(id);
+        assert!(!consumer.has_records(id));
+        consumer.client.assign(&positions(&consumer.client, [(&name, None)])).unwrap();
+        pawl_waiting::wait_for("the restart", || {
+            consumer.poll(true).unwrap();
+            consumer.has_records(id).then_some(())
+        });
     }
 }

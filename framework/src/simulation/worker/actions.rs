@@ -34,6 +34,8 @@ impl Worker {
                 };
                 self.tell(outside.after_latency(), Event::LookedUp(lookup, starts));
             }
+            // Its answer still comes, as that of a task that ends just then would.
+            Action::CancelLookUp => {}
             Action::Assign(starts) => {
                 for (id, name, start) in starts {
                     let partition = number(&name);

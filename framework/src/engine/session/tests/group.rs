@@ -236,3 +236,47 @@ fn no_partition_is_paused_while_the_consumer_may_be_starting_it() {
         assert_eq!(has!(actions, Action::PauseFetching(ids) if !ids.is_empty()), !is_starting);
     }
 }
+
+#[test]
+fn a_stop_during_a_revocation_leaves_the_hook_to_the_end_of_the_worker() {
+    let mut bench = Bench::settled(Settings::for_tests());
+    bench.handle(Event::Rebalance(Rebalance::Revoke(vec![name(FIRST)])));
+    bench.handle(Event::Stop);
+    let actions: Vec<_> = (0..2).flat_map(|_| bench.actions_after(SECONDS)).collect();
+    assert!(bench.session.has_stopped(bench.now) && !has!(actions, Action::RunRevokedHook(_)));
+    assert_eq!(bench.session.end(None).owed_a_hook, [name(FIRST)]);
+}
+
+#[test]
+fn an_abandoned_consumer_loses_its_look_up_at_once() {
+    let mut bench = Bench::new(Settings::for_tests());
+    bench.handle(Event::Rebalance(Rebalance::Assign(vec![name(FIRST)])));
+    let error = Error::new(ErrorKind::Kafka, "in use");
+    bench.handle(Event::ConsumerFailed(error, Some(Absence::InstanceIdInUse)));
+    let actions = bench.actions();
+    assert!(has!(actions, Action::CancelLookUp) && !has!(actions, Action::ReplaceConsumer));
+}
+
+#[test]
+fn a_store_that_cannot_be_read_leaves_no_half_of_an_assignment() {
+    let mut bench = Bench::new(Settings::for_tests());
+    bench.outside.unreadable = Some(name(SECOND));
+    bench.handle(Event::Rebalance(Rebalance::Assign(vec![name(FIRST), name(SECOND)])));
+    let commits = vec![(name(FIRST), Some(Commit::plain(5))), (name(SECOND), None)];
+    bench.handle(Event::LookedUp(1, Starts { commits, ..Starts::default() }));
+    assert!(!has!(bench.actions(), Action::Store(StoreRequest::Assign { .. }) | Action::Commit(_)));
+    assert_eq!(bench.session.end(None).failure.unwrap().kind(), ErrorKind::Store);
+}
+
+#[test]
+fn a_stop_waits_for_a_revocation_hook_that_has_begun_but_only_for_the_drain() {
+    let settings = Settings::for_tests();
+    let mut bench = Bench::settled(settings.clone());
+    bench.handle(Event::Rebalance(Rebalance::Lose(vec![name(FIRST)])));
+    assert!(has!(bench.actions(), Action::RunRevokedHook(_)));
+    bench.handle(Event::Stop);
+    assert!(!bench.session.has_stopped(bench.now));
+    assert!(bench.session.has_stopped(bench.now + settings.drain_timeout));
+    bench.handle(Event::HookEnded);
+    assert!(bench.session.has_stopped(bench.now));
+}

@@ -25,6 +25,8 @@ struct Outside {
     member_id: String,
     cluster_id: String,
     remembered: Option<Commit>,
+    /// The partition whose remembered commit cannot be read.
+    unreadable: Option<TopicPartition>,
     dead_letters: DeadLetterCounts,
     is_starting: bool,
 }
@@ -54,7 +56,10 @@ impl Surroundings for Outside {
         Ok(false)
     }
 
-    fn remembered_commit(&self, _: &TopicPartition, _: LogId) -> Result<Option<Commit>, Error> {
+    fn remembered_commit(&self, name: &TopicPartition, _: LogId) -> Result<Option<Commit>, Error> {
+        if self.unreadable.as_ref() == Some(name) {
+            return Err(Error::new(ErrorKind::Store, "unreadable"));
+        }
         Ok(self.remembered.clone())
     }
 
