@@ -19,8 +19,7 @@ const SEGMENT_AGE_MS: u64 = 60_000;
 pub(super) async fn create(admin: &Admin, name: &str, sources: &[Topic], needs: &Needs) -> Result<(), Error> {
     let partitions =
         sources.iter().map(|topic| topic.partitions.len()).sum::<usize>().clamp(1, MAX_PARTITIONS);
-    let plain = NewTopic::new(name, partitions as u32).config("cleanup.policy", "compact");
-    match create_with(admin, plain, name, &wishes(needs)).await {
+    match create_tuned(admin, name, partitions as u32, needs).await {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => {
             let needed = needs.largest_entry();
             let mend =
@@ -34,12 +33,9 @@ pub(super) async fn create(admin: &Admin, name: &str, sources: &[Topic], needs: 
     }
 }
 
-async fn create_with(
-    admin: &Admin,
-    plain: NewTopic,
-    name: &str,
-    wishes: &[Vec<Setting>],
-) -> Result<(), Error> {
+async fn create_tuned(admin: &Admin, name: &str, partitions: u32, needs: &Needs) -> Result<(), Error> {
+    let plain = NewTopic::new(name, partitions).config("cleanup.policy", "compact");
+    let wishes = wishes(needs);
     let best = wishes.iter().fold(plain.clone(), |topic, choices| choices[0].put_on(topic));
     match admin.create_topic(&best).await {
         Err(error) if is_refusal(&error) => {}
@@ -48,7 +44,7 @@ async fn create_with(
     // A refusal need not say which setting it is for, so ask about each.
     let (mut allowed, mut given_up) = (plain, Vec::new());
     for choices in wishes {
-        for &setting in choices {
+        for setting in choices {
             let wider = setting.put_on(allowed.clone());
             match admin.check_new_topic(&wider).await {
                 Ok(()) => {

@@ -139,17 +139,15 @@ impl CopyLink {
         }
     }
 
-    fn with_sender(
-        OpenCopy { topic, rules, client }: OpenCopy,
-        to_writer: LinkSender,
-    ) -> Result<Self, Error> {
-        let reader = reader::start(client.scanner, client.sink.layout.clone(), to_writer.clone())?;
+    fn with_sender(copy: OpenCopy, to_writer: LinkSender) -> Result<Self, Error> {
+        let OpenCopy { topic, rules, sink, scanner } = copy;
+        let reader = reader::start(scanner, sink.layout.clone(), to_writer.clone())?;
         let mut reviewing = JoinSet::new();
         reviewing.spawn_on(topic.clone().review_for_ever(), &topic.runtime);
         Ok(Self {
             topic,
             id: rules.id,
-            sink: client.sink,
+            sink,
             reader,
             to_writer,
             doubt: None,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::CopyTopic;
 use crate::admin::{Admin, Topic, TopicConfig};
 use crate::{Error, ErrorKind};
 
@@ -12,12 +13,15 @@ pub(super) const ONE_DAY_MS: u64 = 24 * 60 * 60 * 1000;
 /// Kafka's default for `max.message.bytes`.
 const DEFAULT_MESSAGE_BYTES: u64 = 1_048_588;
 
-/// One sentence, with its mend, for each way in which the copy is unfit now.
-pub(super) async fn weaknesses(admin: &Admin, copy: &Topic, sources: &[Topic]) -> Result<Vec<String>, Error> {
-    let needs = Needs::of(admin, sources).await?;
-    let has = Traits::of(admin, copy).await?;
-    let all = has.unusable(&needs).into_iter().chain(has.fragile(&needs));
-    Ok(all.map(|why| format!("dead_letters.topic {} {why}", copy.name)).collect())
+impl CopyTopic {
+    /// One sentence, with its mend, for each way in which the copy is unfit now.
+    pub(super) async fn weaknesses(&self) -> Result<Vec<String>, Error> {
+        let copy = self.admin.topic(&self.name).await?;
+        let needs = Needs::of(&self.admin, &self.sources().await?).await?;
+        let has = Traits::of(&self.admin, &copy).await?;
+        let all = has.unusable(&needs).into_iter().chain(has.fragile(&needs));
+        Ok(all.map(|why| format!("dead_letters.topic {} {why}", copy.name)).collect())
+    }
 }
 
 /// The most that any consumed topic asks of the copy.

@@ -8,9 +8,9 @@ use prost::Message as _;
 use super::create::create;
 use super::format::{CopyRecord, FORMAT_VERSION, LAYOUT_KEY, Layout};
 use super::review::{Needs, Traits};
-use super::sink::Unsent;
-use super::{CopyClient, Sink};
-use crate::admin::{Admin, Topic};
+use super::sink::{Sink, Unsent};
+use super::{CopyRules, CopyTopic, OpenCopy};
+use crate::admin::Topic;
 use crate::kafka::{Scanned, Scanner};
 use crate::runtime::blocking;
 use crate::{Config, Error, ErrorKind, TopicPartition};
@@ -27,32 +27,25 @@ pub(super) enum Unfit {
     Accept,
 }
 
-impl CopyClient {
-    pub(super) async fn connect(
-        config: &Config,
-        name: &str,
-        admin: &Admin,
-        sources: &[Topic],
-        unfit: Unfit,
-    ) -> Result<Self, Error> {
+impl CopyTopic {
+    pub(super) async fn connect(&self, unfit: Unfit) -> Result<OpenCopy, Error> {
+        let sources = self.sources().await?;
         // Just after a topic is created or deleted, brokers disagree about it, and any step may find it missing.
         let deadline = Instant::now() + PATIENCE;
-        loop {
-            match Self::try_connect(config, name, admin, sources, unfit).await {
+        let (sink, scanner) = loop {
+            match self.open_clients(&sources, unfit).await {
                 Err(error) if error.kind() == ErrorKind::NotFound && Instant::now() < deadline => {}
-                connected => return connected,
+                opened => break opened?,
             }
             tokio::time::sleep(RETRY_PAUSE).await;
-        }
+        };
+        let id = self.identify().await?;
+        let rules = CopyRules { id, lease: self.lease, max_message_bytes: sink.max_message_bytes };
+        Ok(OpenCopy { topic: self.clone(), rules, sink, scanner })
     }
 
-    async fn try_connect(
-        config: &Config,
-        name: &str,
-        admin: &Admin,
-        sources: &[Topic],
-        unfit: Unfit,
-    ) -> Result<Self, Error> {
+    async fn open_clients(&self, sources: &[Topic], unfit: Unfit) -> Result<(Sink, Scanner), Error> {
+        let Self { name, config, admin, .. } = self;
         let needs = Needs::of(admin, sources).await?;
         let topic = match admin.topic(name).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -67,35 +60,31 @@ impl CopyClient {
         }
 
         let connection = config.connection();
-        let max_message_bytes = traits.max_message_bytes;
         let partitions = topic.partitions.len() as u32;
-        let open_sink = |layout| Sink::open(&connection, name, layout, max_message_bytes);
+        let open_sink = |layout| Sink::open(&connection, name, layout, traits.max_message_bytes);
         let (scanner, found) =
             read_layout(Scanner::open(&connection, &config.group, name)?, partitions).await?;
-        let (scanner, sink) = match found {
-            Found::Layout(layout) => (scanner, open_sink(check_layout(name, layout, config, &topic)?)?),
-            Found::Homes(homes) => {
-                let mut sink =
-                    open_sink(layout_of(&homes, &config.group, partitions).ok_or_else(|| foreign(name))?)?;
-                write_layout(&sink).await?;
-                // Another worker may have written a different one just before. Readers take the first, and
-                // compaction keeps the last, so that one is written again.
-                let (scanner, first) = read_layout(scanner, partitions).await?;
-                if let Found::Layout(first) = first
-                    && first != sink.layout
-                {
-                    sink.layout = first.clone();
-                    write_layout(&sink).await?;
-                    check_layout(name, first, config, &topic)?;
-                }
-                (scanner, sink)
-            }
+        let homes = match found {
+            Found::Layout(layout) => return Ok((open_sink(check_layout(layout, config, &topic)?)?, scanner)),
+            Found::Homes(homes) => homes,
         };
-        Ok(Self { sink, scanner, max_message_bytes })
+        let mut sink = open_sink(layout_of(&homes, &config.group, partitions).ok_or_else(|| foreign(name))?)?;
+        write_layout(&sink).await?;
+        // Another worker may have written a different one just before. Readers take the first, and
+        // compaction keeps the last, so that one is written again.
+        let (scanner, first) = read_layout(scanner, partitions).await?;
+        if let Found::Layout(first) = first
+            && first != sink.layout
+        {
+            sink.layout = first.clone();
+            write_layout(&sink).await?;
+            check_layout(first, config, &topic)?;
+        }
+        Ok((sink, scanner))
     }
 }
 
-fn check_layout(name: &str, layout: Layout, config: &Config, topic: &Topic) -> Result<Layout, Error> {
+fn check_layout(layout: Layout, config: &Config, topic: &Topic) -> Result<Layout, Error> {
     let why = if layout.format > FORMAT_VERSION {
         format!(
             "has format {}, and this version of Pawl knows format {FORMAT_VERSION}; use a newer Pawl",
@@ -108,7 +97,7 @@ fn check_layout(name: &str, layout: Layout, config: &Config, topic: &Topic) -> R
     } else {
         return Ok(layout);
     };
-    Err(Error::config(format!("dead_letters.topic {name} {why}")))
+    Err(Error::config(format!("dead_letters.topic {} {why}", topic.name)))
 }
 
 enum Found {

@@ -21,6 +21,7 @@ const SMALLEST_BATCH: u64 = 16 << 10;
 pub(super) struct Sink {
     pub(super) topic: String,
     pub(super) layout: Layout,
+    pub(super) max_message_bytes: u64,
     connection: Connection,
     writer: Arc<Mutex<Writer>>,
 }
@@ -48,7 +49,7 @@ impl Sink {
         max_message_bytes: u64,
     ) -> Result<Self, Error> {
         let writer = Arc::new(Mutex::new(Writer::open(connection, Packing::within(max_message_bytes))?));
-        Ok(Self { topic: topic.into(), layout, connection: connection.clone(), writer })
+        Ok(Self { topic: topic.into(), layout, max_message_bytes, connection: connection.clone(), writer })
     }
 
     /// Writes the records in order, and gives their offsets.

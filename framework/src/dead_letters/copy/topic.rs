@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::CopyClient;
-use super::review::weaknesses;
 use super::setup::Unfit;
+use super::sink::Sink;
 use crate::admin::{Admin, Topic};
+use crate::kafka::Scanner;
 use crate::runtime::Throttle;
 use crate::{Config, Error, ErrorKind, TopicPartition};
 
@@ -74,7 +74,7 @@ pub(crate) struct CopyTopic {
     pub(super) config: Config,
     pub(super) admin: Admin,
     pub(super) runtime: tokio::runtime::Handle,
-    lease: Duration,
+    pub(super) lease: Duration,
     /// The names of the topics that the worker has consumed.
     sources: BTreeSet<String>,
 }
@@ -84,7 +84,8 @@ pub(crate) struct CopyTopic {
 pub(crate) struct OpenCopy {
     pub(crate) topic: CopyTopic,
     pub(crate) rules: CopyRules,
-    pub(super) client: CopyClient,
+    pub(super) sink: Sink,
+    pub(super) scanner: Scanner,
 }
 
 #[derive(Debug)]
@@ -116,20 +117,8 @@ impl CopyTopic {
         self.connect(Unfit::Refuse).await
     }
 
-    async fn connect(&self, unfit: Unfit) -> Result<OpenCopy, Error> {
-        let sources = self.sources().await?;
-        let client = CopyClient::connect(&self.config, &self.name, &self.admin, &sources, unfit).await?;
-        let id = self.identify().await?;
-        let rules = CopyRules { id, lease: self.lease, max_message_bytes: client.max_message_bytes };
-        Ok(OpenCopy { topic: self.clone(), rules, client })
-    }
-
     pub(super) fn note_sources(&mut self, partitions: &BTreeSet<TopicPartition>) {
-        for partition in partitions {
-            if !self.sources.contains(partition.topic()) {
-                self.sources.insert(partition.topic().into());
-            }
-        }
+        self.sources.extend(partitions.iter().map(|partition| partition.topic().to_owned()));
     }
 
     /// Waits for Kafka for any time. An error is one that only an operator can mend.
@@ -140,18 +129,19 @@ impl CopyTopic {
     ) -> Result<Verdict, Error> {
         let (mut patience, mut warnings) = (FIRST_PATIENCE, Throttle::new(1));
         loop {
-            let verdict = match timeout(patience, self.look(known, partitions)).await {
+            let reopened = match timeout(patience, self.look(known, partitions)).await {
                 Ok(Ok(Some(same))) => return Ok(same),
-                Ok(Ok(None)) => self.reopen(known).await,
+                Ok(Ok(None)) => self.connect(Unfit::Accept).await,
                 Ok(Err(error)) => Err(error),
                 Err(_) => {
                     patience = (patience * 2).min(MAX_PATIENCE);
                     continue;
                 }
             };
-            match verdict {
-                Ok(Some(copy)) => return Ok(Verdict::New(Box::new(copy))),
-                Ok(None) => {}
+            match reopened {
+                // It is the known copy after all: a broker that has just started may not have known it yet.
+                Ok(copy) if copy.rules.id.has_all_of(known) => {}
+                Ok(copy) => return Ok(Verdict::New(Box::new(copy))),
                 Err(error) if matches!(error.kind(), ErrorKind::Config | ErrorKind::Denied) => {
                     return Err(error);
                 }
@@ -192,7 +182,7 @@ impl CopyTopic {
         loop {
             if let Ok(settings) = self.admin.topic_configs(&self.name).await
                 && (reviewed.as_ref() != Some(&settings) || Instant::now() >= next_review)
-                && let Ok(found) = self.review().await
+                && let Ok(found) = self.weaknesses().await
             {
                 found.iter().for_each(|weakness| tracing::warn!("{weakness}"));
                 reviewed = Some(settings);
@@ -200,10 +190,6 @@ impl CopyTopic {
             }
             sleep(SETTINGS_INTERVAL).await;
         }
-    }
-
-    async fn review(&self) -> Result<Vec<String>, Error> {
-        weaknesses(&self.admin, &self.admin.topic(&self.name).await?, &self.sources().await?).await
     }
 
     /// `None` if the copy is not the known one.
@@ -223,12 +209,7 @@ impl CopyTopic {
         }
     }
 
-    /// `None` if the copy is the known one after all: a broker that has just started may not know it yet.
-    async fn reopen(&self, known: &CopyId) -> Result<Option<OpenCopy>, Error> {
-        Ok(Some(self.connect(Unfit::Accept).await?).filter(|copy| !copy.rules.id.has_all_of(known)))
-    }
-
-    async fn identify(&self) -> Result<CopyId, Error> {
+    pub(super) async fn identify(&self) -> Result<CopyId, Error> {
         let topic = self.admin.topic(&self.name).await?;
         let id = topic.log().0;
         let offsets = self.admin.offset_ranges(&[topic]).await?;
@@ -241,7 +222,7 @@ impl CopyTopic {
         })
     }
 
-    async fn sources(&self) -> Result<Vec<Topic>, Error> {
+    pub(super) async fn sources(&self) -> Result<Vec<Topic>, Error> {
         self.admin.existing_topics(&Vec::from_iter(self.sources.iter().cloned())).await
     }
 }
