@@ -26,9 +26,7 @@ pub(crate) struct CopyLink {
     /// A failure that the copy's deletion would explain, and when it came. It ends the store if checks go on
     /// finding the same copy.
     doubt: Option<(Error, Instant)>,
-    sending: JoinSet<()>,
-    checking: JoinSet<()>,
-    _reviewing: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 /// What a link's tasks and its reader have to tell, by way of the writer's queue.
@@ -72,7 +70,7 @@ impl CopyLink {
 
     fn produce(&mut self, records: Vec<CopyRecord>) {
         let (sink, to_writer) = (self.sink.clone(), self.to_writer.clone());
-        let send = async move {
+        self.spawn(async move {
             match sink.send(&records).await {
                 Ok(offsets) => to_writer.answer(CopyAnswer::Produced(offsets)),
                 // Kafka may be down for any time, and parking waits for it. A refusal ends the worker.
@@ -83,19 +81,19 @@ impl CopyLink {
                 }
                 Err(Unsent::ForGood(error)) => to_writer.fail(error),
             }
-        };
-        // The keeper sends one batch at a time, so the last task is over.
-        self.sending = JoinSet::new();
-        self.sending.spawn_on(send, &self.topic.runtime);
+        });
     }
 
     fn check(&mut self, partitions: BTreeSet<TopicPartition>) {
         self.topic.note_sources(&partitions);
         let (topic, id, to_writer) = (self.topic.clone(), self.id.clone(), self.to_writer.clone());
-        let check = async move { to_writer.send(Content::Verdict(topic.check(&id, &partitions).await)) };
-        // The keeper asks for one check at a time.
-        self.checking = JoinSet::new();
-        self.checking.spawn_on(check, &self.topic.runtime);
+        self.spawn(async move { to_writer.send(Content::Verdict(topic.check(&id, &partitions).await)) });
+    }
+
+    fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        // A task that has ended stays in the set until it is joined.
+        while self.tasks.try_join_next().is_some() {}
+        self.tasks.spawn_on(task, &self.topic.runtime);
     }
 
     /// Returns what the message is to the keeper, if anything. An error ends the store.
@@ -130,10 +128,8 @@ impl CopyLink {
                      Dead letters that were on no worker's disk are lost"
                 );
                 let rules = copy.rules.clone();
-                *self = Self::with_sender(
-                    *copy,
-                    LinkSender { link: self.to_writer.link + 1, ..self.to_writer.clone() },
-                )?;
+                self.to_writer.link += 1;
+                *self = Self::with_sender(*copy, self.to_writer.clone())?;
                 Ok(CopyAnswer::NewCopy(rules))
             }
         }
@@ -142,19 +138,9 @@ impl CopyLink {
     fn with_sender(copy: OpenCopy, to_writer: LinkSender) -> Result<Self, Error> {
         let OpenCopy { topic, rules, sink, scanner } = copy;
         let reader = reader::start(scanner, sink.layout.clone(), to_writer.clone())?;
-        let mut reviewing = JoinSet::new();
-        reviewing.spawn_on(topic.clone().review_for_ever(), &topic.runtime);
-        Ok(Self {
-            topic,
-            id: rules.id,
-            sink,
-            reader,
-            to_writer,
-            doubt: None,
-            sending: JoinSet::new(),
-            checking: JoinSet::new(),
-            _reviewing: reviewing,
-        })
+        let mut tasks = JoinSet::new();
+        tasks.spawn_on(topic.clone().review_for_ever(), &topic.runtime);
+        Ok(Self { topic, id: rules.id, sink, reader, to_writer, doubt: None, tasks })
     }
 }
 

@@ -120,34 +120,42 @@ async fn read_layout(mut scanner: Scanner, partitions: u32) -> Result<(Scanner, 
 /// The layout is the first record ever written, so this usually reads little.
 fn look_for_layout(scanner: &mut Scanner, partitions: u32) -> Result<Found, Error> {
     let (mut homes, mut has_strangers, mut unread) = (Homes::new(), false, partitions);
-    let mut deadline = Instant::now() + PATIENCE;
     scanner.start(0, 0)?;
     while unread > 0 {
-        match scanner.poll(Duration::from_millis(50))? {
-            None if Instant::now() < deadline => continue,
-            None => return Err(scanner.explain_silence()),
-            Some(Scanned::Record { partition: 0, key, value: Some(value), .. }) if key == LAYOUT_KEY => {
+        match next_scanned(scanner)? {
+            Scanned::Record { partition: 0, key, value: Some(value), .. } if key == LAYOUT_KEY => {
                 scanner.stop(0)?;
                 return Layout::decode(&*value).map(Found::Layout).map_err(|_| foreign(scanner.topic()));
             }
-            Some(Scanned::Record { partition, key, value, .. }) => {
+            Scanned::Record { partition, key, value, .. } => {
                 match CopyRecord::decode(&key, value.as_deref()) {
                     Ok(Some(record)) => _ = homes.insert((record.source().clone(), partition)),
                     // Beside a layout, which may still come, this could be the record of a later version.
                     _ => has_strangers = true,
                 }
             }
-            Some(Scanned::End { .. }) if has_strangers => return Err(foreign(scanner.topic())),
-            Some(Scanned::End { partition, .. }) => {
+            Scanned::End { .. } if has_strangers => return Err(foreign(scanner.topic())),
+            Scanned::End { partition, .. } => {
                 unread -= 1;
                 if partition == 0 {
                     (1..partitions).try_for_each(|other| scanner.start(other as i32, 0))?;
                 }
             }
         }
-        deadline = Instant::now() + PATIENCE;
     }
     Ok(Found::Homes(homes))
+}
+
+/// Blocks until the scanner has news, and fails if Kafka stays silent.
+pub(super) fn next_scanned(scanner: &mut Scanner) -> Result<Scanned, Error> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match scanner.poll(Duration::from_millis(50))? {
+            Some(scanned) => return Ok(scanned),
+            None if Instant::now() < deadline => {}
+            None => return Err(scanner.explain_silence()),
+        }
+    }
 }
 
 /// The widest layout under which every record is where it belongs. The topic may have grown since they were

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use prost::Message as _;
 
@@ -69,10 +70,8 @@ impl Sink {
     pub(super) async fn send_layout(&self) -> Result<(), Unsent> {
         let message =
             Message::to(&self.topic).partition(0).key(LAYOUT_KEY).value(self.layout.encode_to_vec());
-        self.write([message].into_iter())
-            .await
-            .map(drop)
-            .map_err(|(_, error)| self.judge("the layout", error))
+        let written = self.write([message].into_iter()).await;
+        written.map(drop).map_err(|(_, error)| self.judge("the layout", error))
     }
 
     /// A failure comes with the index of its message.
@@ -89,16 +88,10 @@ impl Sink {
             }
         }
         // All are awaited even after a failure. One left in this producer could land after the next one's writes.
-        let mut outcomes = Vec::new();
-        for delivery in deliveries {
-            outcomes.push(delivery.await.map(|sent| sent.offset));
-        }
+        let mut outcomes = join_all(deliveries).await;
         outcomes.extend(unqueued);
-        outcomes
-            .into_iter()
-            .enumerate()
-            .map(|(index, outcome)| outcome.map_err(|error| (index, error)))
-            .collect()
+        let offsets = outcomes.into_iter().map(|outcome| outcome.map(|sent| sent.offset));
+        offsets.enumerate().map(|(index, offset)| offset.map_err(|error| (index, error))).collect()
     }
 
     fn judge(&self, what: &str, error: SendError) -> Unsent {

@@ -1,19 +1,16 @@
 //! Reads the whole copy for what it says about the group, which is needed only on rare starts.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
 
 use prost::Message as _;
 
 use super::format::{LAYOUT_KEY, Layout};
+use super::setup::next_scanned;
 use super::{CopyRecord, CopyTopic};
 use crate::kafka::{Scanned, Scanner};
 use crate::model::LogId;
 use crate::runtime::blocking;
 use crate::{Error, TopicPartition};
-
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
-const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
 pub(crate) struct CopySummary {
@@ -32,24 +29,21 @@ impl CopyTopic {
             for partition in 0..unread {
                 scanner.start(partition as i32, 0)?;
             }
-            let (mut summary, mut last_heard) = (CopySummary::default(), Instant::now());
+            let mut summary = CopySummary::default();
             let mut is_adopted = false;
             while unread > 0 {
-                match scanner.poll(POLL_TIMEOUT)? {
-                    Some(Scanned::Record { key, value: Some(value), .. }) if key == LAYOUT_KEY => {
+                match next_scanned(&mut scanner)? {
+                    Scanned::Record { key, value: Some(value), .. } if key == LAYOUT_KEY => {
                         is_adopted = Layout::decode(&*value).is_ok_and(|layout| layout.group != group);
                     }
                     // What cannot be decoded is reported by the restore that meets it.
-                    Some(Scanned::Record { key, value, .. }) => {
+                    Scanned::Record { key, value, .. } => {
                         if let Ok(Some(record)) = CopyRecord::decode(&key, value.as_deref()) {
                             summary.note(record, &group);
                         }
                     }
-                    Some(Scanned::End { .. }) => unread -= 1,
-                    None if last_heard.elapsed() < SILENCE_TIMEOUT => continue,
-                    None => return Err(scanner.explain_silence()),
+                    Scanned::End { .. } => unread -= 1,
                 }
-                last_heard = Instant::now();
             }
             // A fence does not name its group, so in an adopted copy it may be of the earlier one.
             summary.consumed.retain(|_, log| !is_adopted || *log != LogId::default());
