@@ -43,7 +43,7 @@ struct Manifest<T> {
 /// An open store's directory. It stays locked until this is dropped.
 #[derive(Debug)]
 pub(crate) struct Directory {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     lock: File,
     /// Written once the tables have proved sound, so that a damaged store stays as it is.
     new_owner: Option<Owner>,
@@ -81,10 +81,6 @@ impl Directory {
         );
         let owner = read_manifest(path)?.ok_or_else(|| Error::new(ErrorKind::NotFound, missing))?;
         Ok((Self::lock(path)?, owner))
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
     }
 
     /// The tables keep the lock for as long as anybody reads them.
@@ -127,16 +123,9 @@ fn write_manifest(path: &Path, owner: &Owner) -> io::Result<()> {
 }
 
 fn read_manifest(path: &Path) -> Result<Option<Owner>, Error> {
-    let refuse = |why: String| {
-        Error::new(
-            ErrorKind::Store,
-            format!("cannot open the dead-letter store at {}: {why}", path.display()),
-        )
-    };
     let damaged = |why: &dyn std::fmt::Display| {
-        refuse(format!(
-            "its {MANIFEST} is damaged ({why}); restore it from a backup, or move the store aside"
-        ))
+        let mend = "restore it from a backup, or move the store aside";
+        refuse(path, format!("its {MANIFEST} is damaged ({why}); {mend}"))
     };
     let text = match fs::read(path.join(MANIFEST)) {
         Ok(text) => text,
@@ -149,9 +138,10 @@ fn read_manifest(path: &Path) -> Result<Option<Owner>, Error> {
     let Manifest { format, owner: fields } =
         serde_json::from_slice::<Manifest<serde_json::Value>>(text).map_err(|error| damaged(&error))?;
     if format > FORMAT_VERSION {
-        return Err(refuse(format!(
+        let why = format!(
             "it has format {format}, and this version of Pawl knows format {FORMAT_VERSION}; use the newer Pawl that wrote it"
-        )));
+        );
+        return Err(refuse(path, why));
     }
     if format < FORMAT_VERSION {
         return Err(damaged(&format_args!("there is no format {format}")));
@@ -175,7 +165,9 @@ fn check_owner(path: &Path, earlier: &Owner, now: &Owner) -> Result<(), Error> {
 }
 
 fn cannot_open(path: &Path, error: &io::Error) -> Error {
-    let message =
-        format!("cannot open the dead-letter store at {}: {error}; check dead_letters.path", path.display());
-    Error::new(ErrorKind::Store, message)
+    refuse(path, format!("{error}; check dead_letters.path"))
+}
+
+fn refuse(path: &Path, why: String) -> Error {
+    Error::new(ErrorKind::Store, format!("cannot open the dead-letter store at {}: {why}", path.display()))
 }

@@ -45,7 +45,7 @@ enum Input {
     Link(LinkMessage),
     /// Answered between rounds, even while one waits for Kafka.
     Look(oneshot::Sender<Scope>),
-    Close(oneshot::Sender<()>),
+    Close,
 }
 
 impl Store {
@@ -56,7 +56,7 @@ impl Store {
         copy: Option<OpenCopy>,
         events: impl Fn(StoreEvent) + Send + 'static,
     ) -> Result<Self, Error> {
-        let path = directory.path().to_owned();
+        let path = directory.path.clone();
         Self::start(Keeper::open(directory.into_tables()?, rules)?, path, copy, events)
     }
 
@@ -77,12 +77,9 @@ impl Store {
             let written = panic::catch_unwind(AssertUnwindSafe(|| write(keeper, &inputs, copy, &events)));
             let panicked =
                 |_| Err(Error::new(ErrorKind::Internal, "the dead-letter store's writer panicked"));
-            match written.unwrap_or_else(panicked) {
-                Ok(closed) => drop(closed),
-                Err(error) => {
-                    events(StoreEvent::Failed(error.clone()));
-                    failed.send_replace(Some(error));
-                }
+            if let Err(error) = written.unwrap_or_else(panicked) {
+                events(StoreEvent::Failed(error.clone()));
+                failed.send_replace(Some(error));
             }
         })?;
         Ok(store)
@@ -137,9 +134,10 @@ impl Store {
 
     /// Writes what is queued, and closes the store.
     pub(crate) async fn close(self) {
-        let closed = self.inbox.close();
+        self.inbox.send(Input::Close);
+        let mut failure = self.failure.clone();
         drop(self);
-        let _ = closed.await;
+        while failure.changed().await.is_ok() {}
     }
 
     pub(crate) fn entries(&self) -> &Entries {
@@ -177,31 +175,24 @@ impl Store {
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        drop(self.close());
+        self.send(Input::Close);
     }
 }
 
 impl Inbox {
-    fn close(&self) -> oneshot::Receiver<()> {
-        let (closer, closed) = oneshot::channel();
-        self.send(Input::Close(closer));
-        closed
-    }
-
     /// A writer that is gone has reported why, so nothing is lost by dropping the request.
     fn send(&self, input: Input) {
         let _ = self.0.send(input);
     }
 }
 
-/// Returns whoever waits for the close, who is answered by being dropped.
 fn write(
     mut keeper: Keeper,
     inputs: &Receiver<Input>,
     mut copy: Option<CopyLink>,
     events: &impl Fn(StoreEvent),
-) -> Result<Vec<oneshot::Sender<()>>, Error> {
-    let mut closers = Vec::new();
+) -> Result<(), Error> {
+    let mut is_closing = false;
     loop {
         keeper.poll(Now::read())?;
         while let Some(output) = keeper.poll_output() {
@@ -211,8 +202,8 @@ fn write(
                 Output::Copy(request) => copy.as_mut().expect("there is a copy").carry_out(request),
             }
         }
-        if !closers.is_empty() {
-            return keeper.close().map(|()| closers);
+        if is_closing {
+            return keeper.close();
         }
         let timeout =
             keeper.poll_timeout(Now::read()).map_or(Duration::MAX, |timeout| timeout.min(LONGEST_SLEEP));
@@ -227,7 +218,7 @@ fn write(
                     }
                 }
                 Input::Look(answer) => drop(answer.send(keeper.scope())),
-                Input::Close(closer) => closers.push(closer),
+                Input::Close => is_closing = true,
             }
         }
     }
@@ -252,7 +243,7 @@ mod tests {
                     match input {
                         Input::Request(request) => keeper.handle(request),
                         Input::Look(answer) => drop(answer.send(keeper.scope())),
-                        Input::Link(_) | Input::Close(_) => {}
+                        Input::Link(_) | Input::Close => {}
                     }
                 }
             };
