@@ -6,7 +6,7 @@ use super::{Data, DeadLetter, Entry, Filter, Found, MAX_PAGE, Page, Stats, Stats
 use crate::dead_letters::Store;
 use crate::dead_letters::change::time;
 use crate::dead_letters::counts::{EntryCounts, Group, Sum};
-use crate::dead_letters::format::{Body, Stage, State};
+use crate::dead_letters::format::{Stage, State};
 use crate::dead_letters::keeper::Scope;
 use crate::dead_letters::keys::{self, Table};
 use crate::runtime::blocking;
@@ -39,7 +39,8 @@ impl Store {
         cursor: Option<RecordId>,
         limit: usize,
     ) -> Result<Page<Entry>, Error> {
-        self.select(filter, move |selection| selection.load(cursor, limit, |entry, _, _| entry)).await
+        let Page { items, next } = self.export(filter, cursor, limit).await?;
+        Ok(Page { items: items.into_iter().map(|letter| letter.entry).collect(), next })
     }
 
     pub(crate) async fn export(
@@ -48,7 +49,7 @@ impl Store {
         cursor: Option<RecordId>,
         limit: usize,
     ) -> Result<Page<DeadLetter>, Error> {
-        self.select(filter, move |selection| selection.load(cursor, limit, DeadLetter::new)).await
+        self.select(filter, move |selection| selection.load(cursor, limit)).await
     }
 
     pub(crate) async fn find(&self, ids: Vec<RecordId>) -> Result<Found, Error> {
@@ -128,18 +129,10 @@ impl Selection {
         Ok(released)
     }
 
-    fn load<T>(
-        &self,
-        cursor: Option<RecordId>,
-        limit: usize,
-        convert: impl Fn(Entry, State, Body) -> T,
-    ) -> Result<Page<T>, Error> {
-        let Page { items: stored, next } = self.page(Direction::Forward, cursor, limit)?;
-        let mut items = Vec::with_capacity(stored.len());
-        for (id, state) in stored {
-            items.extend(self.describe(&id, state)?.map(|(entry, state, body)| convert(entry, state, body)));
-        }
-        Ok(Page { items, next })
+    fn load(&self, cursor: Option<RecordId>, limit: usize) -> Result<Page<DeadLetter>, Error> {
+        let Page { items, next } = self.page(Direction::Forward, cursor, limit)?;
+        let letters = items.into_iter().filter_map(|(id, state)| self.describe(&id, state).transpose());
+        Ok(Page { items: letters.collect::<Result<_, _>>()?, next })
     }
 
     /// Also gives the ids that are not here, and were not discarded.
@@ -148,7 +141,7 @@ impl Selection {
         for id in ids {
             let state = self.store.entries().state(&id)?.filter(|state| self.scope.includes(&id, state));
             match state.map(|state| self.describe(&id, state)).transpose()?.flatten() {
-                Some((entry, ..)) => found.entries.push(entry),
+                Some(letter) => found.entries.push(letter.entry),
                 None if self.store.entries().was_discarded(&id) => found.discarded.push(id),
                 None => missing.push(id),
             }
@@ -234,7 +227,7 @@ impl Selection {
     }
 
     /// `None` if the entry has left meanwhile.
-    fn describe(&self, id: &RecordId, state: State) -> Result<Option<(Entry, State, Body)>, Error> {
+    fn describe(&self, id: &RecordId, state: State) -> Result<Option<DeadLetter>, Error> {
         let entries = self.store.entries();
         let Some((state, mut body)) = entries.whole(id, state)? else { return Ok(None) };
         let held_in = state.ordered_lane().filter(|_| state.stage() == Stage::Held);
@@ -256,7 +249,7 @@ impl Selection {
             corrected: state.corrected,
             size: state.size,
         };
-        Ok(Some((entry, state, body)))
+        Ok(Some(DeadLetter::new(entry, state, body)))
     }
 }
 
