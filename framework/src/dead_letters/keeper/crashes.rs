@@ -26,12 +26,6 @@ struct Watch {
     open: bool,
 }
 
-#[derive(Message)]
-struct Deaths {
-    #[prost(uint32, tag = 1)]
-    count: u32,
-}
-
 impl Entries {
     /// Every partition that the store has ever been assigned.
     pub(crate) fn watched_partitions(&self) -> Result<impl Iterator<Item = TopicPartition>, Error> {
@@ -69,8 +63,8 @@ impl Keeper {
     /// Counts a death in advance. The count is deleted if the process survives the call.
     pub(super) fn mark(&mut self, id: &RecordId) -> Result<(), Error> {
         let key = Table::Deaths.of(id);
-        let deaths = self.entries().read::<Deaths>(key.clone())?.unwrap_or_default().count;
-        self.ledger.write(vec![(key, Some(Deaths { count: deaths + 1 }.encode_to_vec()))])?;
+        let deaths = self.entries().read::<u32>(key.clone())?.unwrap_or(0);
+        self.ledger.write(vec![(key, Some((deaths + 1).encode_to_vec()))])?;
         // Passing suspects is no sign that the trouble is over.
         if let Some(watch) = self.watch(id.source())?.filter(|watch| watch.crashes >= CRASHES_TO_SUSPECT) {
             self.set_watch(id.source(), &Watch { offset: watch.offset.max(id.offset() + 1), ..watch })?;

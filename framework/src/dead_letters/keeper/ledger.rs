@@ -159,15 +159,9 @@ impl Ledger {
         rows.extend((new_pieces..old_pieces).map(|piece| (keys::body_piece(id, piece), None)));
 
         let [old_index, new_index] = [old, new.as_ref()].map(|state| index_rows(id, state));
-        rows.extend(
-            old_index.iter().filter(|row| !new_index.contains(row)).map(|(key, _)| (key.clone(), None)),
-        );
-        rows.extend(
-            new_index
-                .into_iter()
-                .filter(|row| !old_index.contains(row))
-                .map(|(key, value)| (key, Some(value))),
-        );
+        let stale = old_index.iter().filter(|row| !new_index.contains(row));
+        rows.extend(stale.map(|(key, _)| (key.clone(), None)));
+        rows.extend(new_index.into_iter().filter(|row| !old_index.contains(row)));
         rows.push((Table::States.of(id), new.as_ref().map(State::encode_to_vec)));
 
         let [left, joined] = [old, new.as_ref()].map(|state| state.and_then(State::ordered_lane));
@@ -239,10 +233,10 @@ fn is_due_indexed(state: &State) -> bool {
     state.stage() == Stage::Waiting && !state.out
 }
 
-fn index_rows(id: &RecordId, state: Option<&State>) -> Vec<(Vec<u8>, Vec<u8>)> {
+fn index_rows(id: &RecordId, state: Option<&State>) -> Batch {
     let Some(state) = state else { return Vec::new() };
     let due = is_due_indexed(state).then(|| (keys::due(id, state.due_at), Vec::new()));
     let out = state.out.then(|| (Table::Out.of(id), Vec::new()));
     let place = state.ordered_lane().map(|lane| (keys::lane_place(id, lane, state), Table::States.of(id)));
-    [due, out, place].into_iter().flatten().collect()
+    [due, out, place].into_iter().flatten().map(|(key, value)| (key, Some(value))).collect()
 }

@@ -137,7 +137,8 @@ impl Keeper {
             }
         }
         self.park_what_fits(now)?;
-        for partition in self.copy.advance(&mut self.ledger, now, &|id| self.replays.is_out(id))? {
+        self.copy.purge(&mut self.ledger, now)?;
+        for partition in self.copy.restore(&mut self.ledger, now, &|id| self.replays.is_out(id))? {
             self.announce_restored(&partition)?;
         }
         self.hand_out(now)?;

@@ -28,11 +28,6 @@ impl Replays {
 }
 
 impl Keeper {
-    /// Whether an earlier entry of its lane must leave before this one can run.
-    pub(super) fn is_behind(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
-        Ok(self.rules.strict && self.entries().has_earlier(id, state)?)
-    }
-
     pub(super) fn set_access(&mut self, partition: TopicPartition, access: ReplayAccess) {
         if access == ReplayAccess::Owned {
             self.owned.entry(partition.clone()).and_modify(|owned| owned.catch_up = None);
@@ -113,7 +108,7 @@ impl Keeper {
             if self.replays.is_out(&id) || !self.copy.may_change(&id, &state) {
                 continue;
             }
-            if self.is_behind(&id, &state)? {
+            if self.rules.strict && entries.has_earlier(&id, &state)? {
                 self.edit(Edit::update(&id, &state, |state| state.set_stage(Stage::Held)))?;
             } else {
                 self.send_out(id, &state)?;

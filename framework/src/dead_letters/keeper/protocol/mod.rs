@@ -100,16 +100,10 @@ impl CopyProtocol {
         Vec::new()
     }
 
-    /// Does a round's share of the purges and restores. Returns the partitions whose records can now start.
-    pub(super) fn advance(
-        &mut self,
-        ledger: &mut Ledger,
-        now: Now,
-        is_out: &dyn Fn(&RecordId) -> bool,
-    ) -> Result<Vec<TopicPartition>, Error> {
+    /// Does a round's share of the purges, and asks for the check that new ones wait for.
+    pub(super) fn purge(&mut self, ledger: &mut Ledger, now: Now) -> Result<(), Error> {
         self.check_if_due(now);
-        self.purges.run(ledger)?;
-        self.restore(ledger, now, is_out)
+        self.purges.run(ledger)
     }
 
     pub(super) fn poll_output(&mut self) -> Option<Output> {

@@ -54,7 +54,7 @@ impl CopyProtocol {
 
     /// Takes each restore as far as it goes without an answer from Kafka. Returns the partitions whose records
     /// can now start.
-    pub(super) fn restore(
+    pub(crate) fn restore(
         &mut self,
         ledger: &mut Ledger,
         now: Now,
