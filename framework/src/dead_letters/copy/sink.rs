@@ -173,7 +173,7 @@ impl Packing {
                 let smaller = self.batch_bytes / 4;
                 Some(Self { batch_bytes: if smaller < SMALLEST_BATCH { 1 } else { smaller }, ..self })
             }
-            // The record must shrink as far as it did in its source.
+            // A smaller batch cannot help. The record may have fitted its source topic only by a stronger codec.
             Refused::TooLarge { .. } => (next_codec.codec < CODECS.len()).then_some(next_codec),
             Refused::Otherwise => None,
         }

@@ -65,7 +65,8 @@ impl Keeper {
         let key = Table::Deaths.of(id);
         let deaths = self.entries().read::<u32>(key.clone())?.unwrap_or(0);
         self.ledger.write(vec![(key, Some((deaths + 1).encode_to_vec()))])?;
-        // Passing suspects is no sign that the trouble is over.
+        // A commit past this suspect must not count as progress. That would reset the crashes, and the record
+        // that kills the process, if it comes later, would no longer run alone.
         if let Some(watch) = self.watch(id.source())?.filter(|watch| watch.crashes >= CRASHES_TO_SUSPECT) {
             self.set_watch(id.source(), &Watch { offset: watch.offset.max(id.offset() + 1), ..watch })?;
         }

@@ -38,7 +38,8 @@ impl Keeper {
 
     pub(super) fn take_back(&mut self, id: &RecordId) {
         self.replays.out_bytes -= self.replays.out.remove(id).unwrap_or(0);
-        // A rebuild may have put the entry back in line meanwhile, where it was passed over.
+        // A restore may have made the entry due again while it was out. `hand_out_of` then skipped it and
+        // dropped its due time, so the partition must be looked at again.
         self.ledger.next_due.insert(id.source().clone(), 0);
     }
 

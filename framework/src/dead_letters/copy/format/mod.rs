@@ -41,7 +41,7 @@ impl Layout {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum CopyRecord {
-    /// Owners of lower epochs have had their day.
+    /// A new owner announces its epoch. A parking of a lower epoch that lands after this does not count.
     Fence {
         partition: TopicPartition,
         epoch: u64,
@@ -139,7 +139,7 @@ fn parse_partition(name: &[u8]) -> Option<TopicPartition> {
     Some(TopicPartition::new(topic, partition.parse().ok()?))
 }
 
-/// The bound leaves room for every later owner to count on.
+/// Refuses an epoch above `i64::MAX`, so that later owners can add to it without an overflow.
 fn parse_epoch(text: &str) -> Option<u64> {
     text.parse::<i64>().ok()?.try_into().ok()
 }

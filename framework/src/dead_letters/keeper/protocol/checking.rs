@@ -112,7 +112,7 @@ impl CopyProtocol {
         self.checks.epoch_floor = self.checks.highest_epoch;
         self.rules = Some(copy);
         self.forget_what_was_copied(ledger)?;
-        // Or `adopt_copy` would compare with it, and forget them a second time.
+        // Otherwise `adopt_copy` would find the old copy noted, and rewrite every entry a second time.
         ledger.set_fact(TOPIC, None)?;
         self.outbox.abandon(ledger)?;
         self.reads.clear();

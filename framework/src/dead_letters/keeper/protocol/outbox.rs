@@ -173,7 +173,7 @@ impl CopyProtocol {
 
     fn note_copied(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
         for (id, earlier) in std::mem::take(&mut self.outbox.changed) {
-            // Only now, so that an update never deletes before it has rewritten.
+            // Kafka has the new key, so the old one can go. Any sooner, a crash could leave the copy with neither.
             if let Some(epoch) = earlier.filter(|&earlier| Some(earlier) != self.epoch(id.source())) {
                 self.outbox.extras.push(CopyRecord::Entry { id: id.clone(), epoch, entry: None });
             }

@@ -223,7 +223,7 @@ impl CopyProtocol {
             // late write could still replace that with one that does not count.
             if is_stranded || state.is_ahead_of_copy() || Some(id.offset()) >= start {
                 bytes += state.size;
-                // A replay that came back while nobody here could change its entry has left it marked.
+                // A replay that ended during the restore could not clear `out`, and the entry would never be due.
                 let mut new = State { out: is_out(&id), ..state.clone() };
                 if is_stranded {
                     new.schedule(now.millis);
@@ -250,7 +250,7 @@ impl CopyProtocol {
         for id in &removals {
             match ledger.entries.state(id)? {
                 Some(state) => self.remove(ledger, now, id, &state)?,
-                // A round later, so that the note outlasts the write to the copy.
+                // The note goes a round after its entry, so a crash before Kafka has the tombstone repeats it.
                 None => ledger.write(vec![(Table::Removed.of(id), None)])?,
             }
         }
@@ -259,7 +259,7 @@ impl CopyProtocol {
 
     /// Returns the partition if its records wait for this.
     fn end_restore(&mut self, partition: TopicPartition) -> Option<TopicPartition> {
-        // Last, since an upload may have been what replaced them.
+        // These tombstones follow the upload. Before it, one could delete the only version that the copy has.
         let dead_keys = self.restore_of(&partition).history.take_dead_keys();
         self.outbox.extras.extend(dead_keys.map(|(id, epoch)| CopyRecord::Entry { id, epoch, entry: None }));
         let owned = self.owned.get_mut(&partition).expect("the partition is restoring");
