@@ -1,9 +1,10 @@
 //! Ids that librdkafka remembers. It hands out copies, which rdkafka's own wrapper never frees.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 
 use rdkafka::client::Client;
+use rdkafka::util::cstr_to_owned;
 use rdkafka::{ClientContext, bindings as sys};
 
 /// The id in the latest answer about brokers or topics, or an empty one.
@@ -27,7 +28,7 @@ unsafe fn take_text(client: &Client<impl ClientContext>, text: *mut c_char) -> S
     }
     // SAFETY: as the caller has promised. It is copied before it is freed.
     unsafe {
-        let copy = CStr::from_ptr(text).to_string_lossy().into_owned();
+        let copy = cstr_to_owned(text);
         sys::rd_kafka_mem_free(client.native_ptr(), text.cast());
         copy
     }

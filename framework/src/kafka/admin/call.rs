@@ -3,7 +3,7 @@
 //! rdkafka's own admin client lacks topic ids, offset look-ups and nearly everything about groups.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use std::time::Duration;
 use rdkafka::bindings as sys;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
+use rdkafka::util::cstr_to_owned;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
@@ -58,8 +59,8 @@ impl<'a, T> Call<'a, T> {
     /// `read` must be for the kind of request that `send` makes.
     pub(super) unsafe fn start(
         client: &'a PolledClient,
-        send: impl FnOnce(*mut sys::rd_kafka_t, *mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
         read: Reader<T>,
+        send: impl FnOnce(*mut sys::rd_kafka_t, *mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
     ) -> Result<Self, Fault> {
         let native = client.client().native_ptr();
         // SAFETY: the client is alive, each object goes with its own destructor, and an error text of no length
@@ -245,7 +246,7 @@ pub(super) unsafe fn text(text: *const c_char) -> String {
         return String::new();
     }
     // SAFETY: promised by the caller.
-    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+    unsafe { cstr_to_owned(text) }
 }
 
 /// # Safety

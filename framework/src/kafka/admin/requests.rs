@@ -52,14 +52,11 @@ pub(super) fn create_topic<'a>(client: &'a PolledClient, topic: &NewTopic, dry_r
             let (name, value) = (c_string(name)?, c_string(value)?);
             check(sys::rd_kafka_NewTopic_set_config(new.get(), name.as_ptr(), value.as_ptr()), ptr::null())?;
         }
-        Call::start(
-            client,
-            |native, options, queue| {
-                sys::rd_kafka_AdminOptions_set_validate_only(options, dry_run.into(), ptr::null_mut(), 0);
-                sys::rd_kafka_CreateTopics(native, &mut new.get(), 1, options, queue)
-            },
-            |event| read_topic_result(items(sys::rd_kafka_CreateTopics_result_topics, event)),
-        )
+        let read = |event| read_topic_result(items(sys::rd_kafka_CreateTopics_result_topics, event));
+        Call::start(client, read, |native, options, queue| {
+            sys::rd_kafka_AdminOptions_set_validate_only(options, dry_run.into(), ptr::null_mut(), 0);
+            sys::rd_kafka_CreateTopics(native, &mut new.get(), 1, options, queue)
+        })
     }
 }
 
@@ -69,11 +66,10 @@ pub(super) fn delete_topic<'a>(client: &'a PolledClient, topic: &str) -> Started
     unsafe {
         let doomed =
             Owned::new(sys::rd_kafka_DeleteTopic_new(name.as_ptr()), sys::rd_kafka_DeleteTopic_destroy)?;
-        Call::start(
-            client,
-            |native, options, queue| sys::rd_kafka_DeleteTopics(native, &mut doomed.get(), 1, options, queue),
-            |event| read_topic_result(items(sys::rd_kafka_DeleteTopics_result_topics, event)),
-        )
+        let read = |event| read_topic_result(items(sys::rd_kafka_DeleteTopics_result_topics, event));
+        Call::start(client, read, |native, options, queue| {
+            sys::rd_kafka_DeleteTopics(native, &mut doomed.get(), 1, options, queue)
+        })
     }
 }
 
@@ -83,13 +79,10 @@ pub(super) fn grow_topic<'a>(client: &'a PolledClient, topic: &str, partitions: 
     unsafe {
         let new = sys::rd_kafka_NewPartitions_new(name.as_ptr(), partitions as usize, ptr::null_mut(), 0);
         let new = Owned::new(new, sys::rd_kafka_NewPartitions_destroy)?;
-        Call::start(
-            client,
-            |native, options, queue| {
-                sys::rd_kafka_CreatePartitions(native, &mut new.get(), 1, options, queue)
-            },
-            |event| read_topic_result(items(sys::rd_kafka_CreatePartitions_result_topics, event)),
-        )
+        let read = |event| read_topic_result(items(sys::rd_kafka_CreatePartitions_result_topics, event));
+        Call::start(client, read, |native, options, queue| {
+            sys::rd_kafka_CreatePartitions(native, &mut new.get(), 1, options, queue)
+        })
     }
 }
 
@@ -112,16 +105,15 @@ pub(super) fn describe_topics<'a>(client: &'a PolledClient, topics: &[&str]) -> 
     unsafe {
         let topics = sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
         let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy)?;
-        Call::start(
-            client,
-            |native, options, queue| sys::rd_kafka_DescribeTopics(native, topics.get(), options, queue),
-            |event| {
-                let topics = items(sys::rd_kafka_DescribeTopics_result_topics, event).iter();
-                Ok(topics
-                    .map(|&topic| (text(sys::rd_kafka_TopicDescription_name(topic)), read_topic(topic)))
-                    .collect())
-            },
-        )
+        let read = |event| {
+            let topics = items(sys::rd_kafka_DescribeTopics_result_topics, event).iter();
+            Ok(topics
+                .map(|&topic| (text(sys::rd_kafka_TopicDescription_name(topic)), read_topic(topic)))
+                .collect())
+        };
+        Call::start(client, read, |native, options, queue| {
+            sys::rd_kafka_DescribeTopics(native, topics.get(), options, queue)
+        })
     }
 }
 
@@ -150,17 +142,12 @@ unsafe fn read_partition(partition: *const sys::rd_kafka_TopicPartitionInfo_t) -
     unsafe {
         let id_of =
             |node: &*const sys::rd_kafka_Node_t| (!node.is_null()).then(|| sys::rd_kafka_Node_id(*node));
+        let ids_of = |nodes| items(nodes, partition).iter().filter_map(id_of).collect();
         Partition {
             id: sys::rd_kafka_TopicPartitionInfo_partition(partition),
             leader: id_of(&sys::rd_kafka_TopicPartitionInfo_leader(partition)).filter(|&id| id >= 0),
-            replicas: items(sys::rd_kafka_TopicPartitionInfo_replicas, partition)
-                .iter()
-                .filter_map(id_of)
-                .collect(),
-            in_sync: items(sys::rd_kafka_TopicPartitionInfo_isr, partition)
-                .iter()
-                .filter_map(id_of)
-                .collect(),
+            replicas: ids_of(sys::rd_kafka_TopicPartitionInfo_replicas),
+            in_sync: ids_of(sys::rd_kafka_TopicPartitionInfo_isr),
         }
     }
 }
@@ -177,13 +164,9 @@ pub(super) fn topic_configs<'a>(
             name.as_ptr(),
         );
         let resource = Owned::new(resource, sys::rd_kafka_ConfigResource_destroy)?;
-        Call::start(
-            client,
-            |native, options, queue| {
-                sys::rd_kafka_DescribeConfigs(native, &mut resource.get(), 1, options, queue)
-            },
-            read_configs,
-        )
+        Call::start(client, read_configs, |native, options, queue| {
+            sys::rd_kafka_DescribeConfigs(native, &mut resource.get(), 1, options, queue)
+        })
     }
 }
 
@@ -210,16 +193,15 @@ pub(super) fn list_offsets<'a>(client: &'a PolledClient, places: &[Place]) -> St
     let list = Place::list(places)?;
     // SAFETY: see the top of this file.
     unsafe {
-        Call::start(
-            client,
-            |native, options, queue| sys::rd_kafka_ListOffsets(native, list.ptr(), options, queue),
-            |event| {
-                let found = items(sys::rd_kafka_ListOffsets_result_infos, event).iter();
-                found
-                    .map(|&info| Place::read(&*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info)))
-                    .collect()
-            },
-        )
+        let read = |event| {
+            let found = items(sys::rd_kafka_ListOffsets_result_infos, event).iter();
+            found
+                .map(|&info| Place::read(&*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info)))
+                .collect()
+        };
+        Call::start(client, read, |native, options, queue| {
+            sys::rd_kafka_ListOffsets(native, list.ptr(), options, queue)
+        })
     }
 }
 
@@ -229,35 +211,30 @@ pub(super) fn delete_records<'a>(client: &'a PolledClient, before: &[Place]) -> 
     unsafe {
         let doomed =
             Owned::new(sys::rd_kafka_DeleteRecords_new(list.ptr()), sys::rd_kafka_DeleteRecords_destroy)?;
-        Call::start(
-            client,
-            |native, options, queue| {
-                sys::rd_kafka_DeleteRecords(native, &mut doomed.get(), 1, options, queue)
-            },
-            |event| Place::read_all(sys::rd_kafka_DeleteRecords_result_offsets(event)).map(drop),
-        )
+        let read = |event| Place::read_all(sys::rd_kafka_DeleteRecords_result_offsets(event)).map(drop);
+        Call::start(client, read, |native, options, queue| {
+            sys::rd_kafka_DeleteRecords(native, &mut doomed.get(), 1, options, queue)
+        })
     }
 }
 
 pub(super) fn list_groups(client: &PolledClient) -> Started<'_, Vec<GroupSummary>> {
     // SAFETY: see the top of this file.
     unsafe {
-        Call::start(
-            client,
-            |native, options, queue| sys::rd_kafka_ListConsumerGroups(native, options, queue),
-            |event| {
-                // A list that silently lacked one broker's groups would mislead.
-                for &error in items(sys::rd_kafka_ListConsumerGroups_result_errors, event) {
-                    check_error(error)?;
-                }
-                let groups =
-                    items(sys::rd_kafka_ListConsumerGroups_result_valid, event).iter().map(|&group| {
-                        let state = group_state(sys::rd_kafka_ConsumerGroupListing_state(group));
-                        GroupSummary { name: text(sys::rd_kafka_ConsumerGroupListing_group_id(group)), state }
-                    });
-                Ok(groups.collect())
-            },
-        )
+        let read = |event| {
+            // A list that silently lacked one broker's groups would mislead.
+            for &error in items(sys::rd_kafka_ListConsumerGroups_result_errors, event) {
+                check_error(error)?;
+            }
+            let groups = items(sys::rd_kafka_ListConsumerGroups_result_valid, event).iter().map(|&group| {
+                let state = group_state(sys::rd_kafka_ConsumerGroupListing_state(group));
+                GroupSummary { name: text(sys::rd_kafka_ConsumerGroupListing_group_id(group)), state }
+            });
+            Ok(groups.collect())
+        };
+        Call::start(client, read, |native, options, queue| {
+            sys::rd_kafka_ListConsumerGroups(native, options, queue)
+        })
     }
 }
 
@@ -270,14 +247,10 @@ pub(super) fn describe_group<'a>(
     let name = c_string(group)?;
     // SAFETY: see the top of this file.
     unsafe {
-        Call::start(
-            client,
-            |native, options, queue| {
-                send_to(options, broker);
-                sys::rd_kafka_DescribeConsumerGroups(native, &mut name.as_ptr(), 1, options, queue)
-            },
-            read_group,
-        )
+        Call::start(client, read_group, |native, options, queue| {
+            send_to(options, broker);
+            sys::rd_kafka_DescribeConsumerGroups(native, &mut name.as_ptr(), 1, options, queue)
+        })
     }
 }
 
@@ -349,14 +322,12 @@ pub(super) fn commits<'a>(
     unsafe {
         let wanted = sys::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), ptr::null());
         let wanted = Owned::new(wanted, sys::rd_kafka_ListConsumerGroupOffsets_destroy)?;
-        Call::start(
-            client,
-            |native, options, queue| {
-                send_to(options, broker);
-                sys::rd_kafka_ListConsumerGroupOffsets(native, &mut wanted.get(), 1, options, queue)
-            },
-            |event| read_group_result(items(sys::rd_kafka_ListConsumerGroupOffsets_result_groups, event)),
-        )
+        let read =
+            |event| read_group_result(items(sys::rd_kafka_ListConsumerGroupOffsets_result_groups, event));
+        Call::start(client, read, |native, options, queue| {
+            send_to(options, broker);
+            sys::rd_kafka_ListConsumerGroupOffsets(native, &mut wanted.get(), 1, options, queue)
+        })
     }
 }
 
@@ -366,16 +337,12 @@ pub(super) fn commit<'a>(client: &'a PolledClient, group: &str, places: &[Place]
     unsafe {
         let new = sys::rd_kafka_AlterConsumerGroupOffsets_new(name.as_ptr(), list.ptr());
         let new = Owned::new(new, sys::rd_kafka_AlterConsumerGroupOffsets_destroy)?;
-        Call::start(
-            client,
-            |native, options, queue| {
-                sys::rd_kafka_AlterConsumerGroupOffsets(native, &mut new.get(), 1, options, queue)
-            },
-            |event| {
-                read_group_result(items(sys::rd_kafka_AlterConsumerGroupOffsets_result_groups, event))
-                    .map(drop)
-            },
-        )
+        let read = |event| {
+            read_group_result(items(sys::rd_kafka_AlterConsumerGroupOffsets_result_groups, event)).map(drop)
+        };
+        Call::start(client, read, |native, options, queue| {
+            sys::rd_kafka_AlterConsumerGroupOffsets(native, &mut new.get(), 1, options, queue)
+        })
     }
 }
 
@@ -385,11 +352,11 @@ pub(super) fn delete_group<'a>(client: &'a PolledClient, group: &str) -> Started
     unsafe {
         let doomed =
             Owned::new(sys::rd_kafka_DeleteGroup_new(name.as_ptr()), sys::rd_kafka_DeleteGroup_destroy)?;
-        Call::start(
-            client,
-            |native, options, queue| sys::rd_kafka_DeleteGroups(native, &mut doomed.get(), 1, options, queue),
-            |event| read_group_result(items(sys::rd_kafka_DeleteGroups_result_groups, event)).map(drop),
-        )
+        let read =
+            |event| read_group_result(items(sys::rd_kafka_DeleteGroups_result_groups, event)).map(drop);
+        Call::start(client, read, |native, options, queue| {
+            sys::rd_kafka_DeleteGroups(native, &mut doomed.get(), 1, options, queue)
+        })
     }
 }
 
