@@ -106,7 +106,6 @@ impl<Events: Default> Context<Events> {
                     self.clean(&reason)
                 ))
             }
-            KafkaError::AdminOp(code) => self.explain_code(doing, code, ""),
             other => match other.rdkafka_error_code() {
                 Some(code) => self.explain_code(doing, code, ""),
                 None => Error::new(
@@ -299,7 +298,7 @@ mod tests {
             ["allow.auto.create.topics", "message.max.bytes", "batch.size", "fetch.max.bytes", "client.rack"];
         let connection = Connection::new("a:1").with("client.id", "mine");
         let connection = tuning.iter().fold(connection, |connection, name| connection.with(name, "1"));
-        for role in [Role::Admin, Role::Scanner, Role::CopyWriter] {
+        for role in [Role::Admin, Role::Copy] {
             let config = settings(&connection, role, &[]);
             assert_eq!(
                 (config.get("client.id"), tuning.map(|name| config.get(name))),

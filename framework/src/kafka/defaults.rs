@@ -5,16 +5,6 @@ use rdkafka::ClientConfig;
 use super::role::Role;
 use crate::config::KafkaSettings;
 
-/// librdkafka's own defaults, for the properties that are weighed against each other here.
-const LIBRARY: &[(&str, i64)] = &[
-    ("fetch.max.bytes", 50 << 20),
-    ("fetch.wait.max.ms", 500),
-    ("message.max.bytes", 1_000_000),
-    ("receive.message.max.bytes", 100_000_000),
-    ("reconnect.backoff.max.ms", 10_000),
-    ("reconnect.backoff.ms", 100),
-    ("session.timeout.ms", 45_000),
-];
 /// What librdkafka keeps free in an answer for all but the records.
 const FETCH_OVERHEAD: i64 = 512;
 /// The least that `message.max.bytes` can be.
@@ -40,7 +30,7 @@ pub(super) fn adjust(config: &mut ClientConfig, role: Role, users: &KafkaSetting
     match role {
         Role::Consumer => client.fit_fetches(),
         Role::Producer => client.fit_sends(),
-        Role::Admin | Role::Scanner | Role::CopyWriter => {}
+        Role::Admin | Role::Copy => {}
     }
 }
 
@@ -56,7 +46,7 @@ impl Client<'_> {
     /// by this, and an idempotent send that times out is repeated safely.
     fn choose_socket_timeout(&mut self) {
         let asked = |name| self.users.get(name).and_then(number);
-        let session = asked("session.timeout.ms").unwrap_or(library("session.timeout.ms"));
+        let session = asked("session.timeout.ms").unwrap_or_else(|| library("session.timeout.ms"));
         // A request that is too large for its time-out would be repeated for ever.
         let sizes = ["message.max.bytes", "fetch.max.bytes", "max.partition.fetch.bytes"];
         let transfer = sizes.into_iter().filter_map(asked).max().unwrap_or(0) / SLOW_BYTES_PER_MS;
@@ -66,7 +56,7 @@ impl Client<'_> {
             Role::Consumer => patience + self.value("fetch.wait.max.ms"),
             Role::Producer => patience.max(asked("request.timeout.ms").unwrap_or(0)),
             Role::Admin => patience.max(ADMIN_PATIENCE_MS),
-            Role::Scanner | Role::CopyWriter => patience,
+            Role::Copy => patience,
         };
         self.set_default("socket.timeout.ms", patience.min(PATIENCE_LIMIT_MS));
     }
@@ -113,12 +103,14 @@ impl Client<'_> {
     }
 
     fn value(&self, name: &str) -> i64 {
-        self.config.get(name).and_then(number).unwrap_or(library(name))
+        self.config.get(name).and_then(number).unwrap_or_else(|| library(name))
     }
 }
 
+/// librdkafka's own default for a property.
 fn library(name: &str) -> i64 {
-    LIBRARY.iter().find(|(known, _)| *known == name).map_or(0, |&(_, value)| value)
+    let default = ClientConfig::new().create_native_config().and_then(|defaults| defaults.get(name));
+    default.ok().as_deref().and_then(number).unwrap_or(0)
 }
 
 /// `linger.ms` may have a fraction.
@@ -133,23 +125,21 @@ mod tests {
     use crate::Connection;
 
     #[test]
-    fn the_defaults_of_librdkafka_are_as_assumed() {
-        let native = ClientConfig::new().create_native_config().unwrap();
-        for &(name, value) in LIBRARY {
-            assert_eq!(native.get(name).unwrap(), value.to_string(), "{name}");
-        }
+    fn the_defaults_of_librdkafka_can_be_read() {
+        assert_eq!(library("fetch.max.bytes"), 50 << 20);
+        assert_eq!(library("session.timeout.ms"), 45_000);
     }
 
     #[test]
     fn a_request_gets_a_quarter_of_the_session_unless_the_user_expects_it_to_take_longer() {
         for (role, (name, value), expected) in [
-            (Role::Scanner, ("client.id", "any"), "11250"),
-            (Role::CopyWriter, ("session.timeout.ms", "6000"), "5000"),
+            (Role::Copy, ("client.id", "any"), "11250"),
+            (Role::Copy, ("session.timeout.ms", "6000"), "5000"),
             (Role::Admin, ("session.timeout.ms", "6000"), "13000"),
             (Role::Admin, ("socket.timeout.ms", "700"), "700"),
             (Role::Consumer, ("fetch.wait.max.ms", "20000"), "31250"),
             (Role::Producer, ("request.timeout.ms", "900000"), "300000"),
-            (Role::CopyWriter, ("message.max.bytes", "30000000"), "30000"),
+            (Role::Copy, ("message.max.bytes", "30000000"), "30000"),
         ] {
             let config = settings(&Connection::new("a:1").with(name, value), role, &[]);
             assert_eq!(config.get("socket.timeout.ms"), Some(expected), "{role:?} with {name}");

@@ -1,5 +1,4 @@
 use std::collections::HashMap;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -22,33 +21,15 @@ const INQUIRY_PAUSE: Duration = Duration::from_secs(10);
 /// A client that joins no group, with a thread that serves its events. It can produce and administer.
 ///
 /// Closing a client can take as long as a DNS look-up. That thread does it, so dropping this never blocks.
-#[derive(Clone)]
-pub(super) struct PolledClient(Arc<BaseProducer<Reporter>>);
+pub(super) type PolledClient = Arc<BaseProducer<Reporter>>;
 
-impl PolledClient {
-    pub(super) fn open(config: &ClientConfig, context: Reporter) -> Result<Self, Error> {
-        let explainer = Reporter::quiet(context.connection());
-        let client =
-            config.create_with_context(context).map_err(|error| explainer.explain("connect", error))?;
-        let client: Arc<BaseProducer<Reporter>> = Arc::new(client);
-        let polled = Arc::clone(&client);
-        spawn_thread("pawl-client", move || {
-            let mut inquiry = Inquiry { client: &polled, unanswered: None };
-            while Arc::strong_count(&polled) > 1 {
-                polled.poll(Duration::from_millis(100));
-                polled.context().report_failures(&mut inquiry);
-            }
-        })?;
-        Ok(Self(client))
-    }
-}
-
-impl Deref for PolledClient {
-    type Target = BaseProducer<Reporter>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
+pub(super) fn open(config: &ClientConfig, context: Reporter) -> Result<PolledClient, Error> {
+    let explainer = Reporter::quiet(context.connection());
+    let client = config.create_with_context(context).map_err(|error| explainer.explain("connect", error))?;
+    let client = Arc::new(client);
+    let poller = Poller { client: Arc::clone(&client), unanswered: None };
+    spawn_thread("pawl-client", move || poller.run())?;
+    Ok(client)
 }
 
 /// Takes the outcome of one send. Nobody listens if the send was cancelled.
@@ -76,27 +57,34 @@ type Reporter = Context<Failures>;
 /// The sends that failed during the current poll, by topic and partition. A batch never spans two polls.
 type Failures = Mutex<HashMap<(String, i32), Vec<(Code, Report)>>>;
 
-impl Reporter {
-    fn report_failures(&self, inquiry: &mut Inquiry<'_>) {
-        let all = std::mem::take(&mut *self.events.lock());
+struct Poller {
+    client: PolledClient,
+    /// When an inquiry last got no answer.
+    unanswered: Option<Instant>,
+}
+
+impl Poller {
+    /// Runs until nobody else has the client.
+    fn run(mut self) {
+        while Arc::strong_count(&self.client) > 1 {
+            self.client.poll(Duration::from_millis(100));
+            self.report_failures();
+        }
+    }
+
+    fn report_failures(&mut self) {
+        let all = std::mem::take(&mut *self.client.context().events.lock());
         for ((topic, partition), failures) in all {
             let alone = failures.len() == 1;
             let has_timed_out = failures.iter().any(|(code, _)| *code == Code::MessageTimedOut);
-            let cause = has_timed_out.then(|| inquiry.cause_of_time_out(&topic, partition)).flatten();
+            let cause = has_timed_out.then(|| self.cause_of_time_out(&topic, partition)).flatten();
             for (code, report) in failures {
                 _ = report.send(Err(Undelivered { code: cause.unwrap_or(code), alone }));
             }
         }
     }
-}
 
-/// librdkafka gives a missing topic some seconds to appear. A send that times out sooner looks like an outage.
-struct Inquiry<'a> {
-    client: &'a BaseProducer<Reporter>,
-    unanswered: Option<Instant>,
-}
-
-impl Inquiry<'_> {
+    /// librdkafka gives a missing topic some seconds to appear. A send that times out sooner looks like an outage.
     fn cause_of_time_out(&mut self, topic: &str, partition: i32) -> Option<Code> {
         if self.unanswered.is_some_and(|at| at.elapsed() < INQUIRY_PAUSE) {
             return None;

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, oneshot};
 
 pub(crate) use self::refused::Refused;
 use super::client::{self, Context};
-use super::polled::{PolledClient, Report, Sent, Undelivered};
+use super::polled::{self, PolledClient, Report, Sent, Undelivered};
 use super::role::Role;
 use crate::model::check_topic_name;
 use crate::{Connection, Error, ErrorKind, Permanent};
@@ -73,14 +73,14 @@ impl Producer {
 
     /// `settings` go on top of a producer's defaults, and `[kafka]` only says how to reach the brokers.
     pub(crate) fn for_the_copy(connection: &Connection, settings: &[(&str, &str)]) -> Result<Self, Error> {
-        Self::open(connection, Role::CopyWriter, settings)
+        Self::open(connection, Role::Copy, settings)
     }
 
     fn open(connection: &Connection, role: Role, settings: &[(&str, &str)]) -> Result<Self, Error> {
         connection.validate_for_use()?;
         let config = client::settings(connection, role, &[DEFAULTS, settings].concat());
         let queue_kib = config.get(QUEUE_KIB).and_then(|kib| kib.parse().ok()).unwrap_or(usize::MAX);
-        let client = Mutex::new(PolledClient::open(&config, Context::new(connection))?);
+        let client = Mutex::new(polled::open(&config, Context::new(connection))?);
         let queue_bytes = queue_kib.saturating_mul(1024);
         Ok(Self(Arc::new(Shared { connection: connection.clone(), config, queue_bytes, client })))
     }
@@ -104,15 +104,15 @@ impl Producer {
             record = returned;
             match error.rdkafka_error_code().unwrap_or(Code::Unknown) {
                 Code::QueueFull if record.payload.map_or(0, <[u8]>::len) > self.0.queue_bytes => {
-                    return Err(SendError::new(&client, &message.topic, Code::MessageSizeTooLarge));
+                    return Err(SendError::of_code(&client, &message.topic, Code::MessageSizeTooLarge, true));
                 }
                 Code::QueueFull => tokio::time::sleep(FULL_QUEUE_PAUSE).await,
                 // Such a client has failed all that it held, and will never send again.
                 Code::Fatal => {
-                    *client = PolledClient::open(&self.0.config, Context::new(&self.0.connection))
+                    *client = polled::open(&self.0.config, Context::new(&self.0.connection))
                         .map_err(|error| SendError::judged(error, true))?;
                 }
-                code => return Err(SendError::new(&client, &message.topic, code)),
+                code => return Err(SendError::of_code(&client, &message.topic, code, true)),
             }
         }
         Ok(Delivery { answer, client: client.clone(), topic: message.topic })
@@ -234,12 +234,9 @@ impl Future for Delivery {
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
         let lost = Undelivered { code: Code::Unknown, alone: true };
         let answer = ready!(Pin::new(&mut self.answer).poll(context)).unwrap_or(Err(lost));
-        Poll::Ready(answer.map_err(|Undelivered { code, alone }| {
-            let error = match alone {
-                true => SendError::new(&self.client, &self.topic, code),
-                false => SendError::of_batch(&self.client, &self.topic, code),
-            };
-            SendError { refused: Refused::of(code, alone), ..error }
+        Poll::Ready(answer.map_err(|Undelivered { code, alone }| SendError {
+            refused: Refused::of(code, alone),
+            ..SendError::of_code(&self.client, &self.topic, code, alone)
         }))
     }
 }
@@ -281,16 +278,27 @@ impl SendError {
         self.refused
     }
 
-    fn new(client: &PolledClient, topic: &str, code: Code) -> Self {
+    /// Unless the message was `alone` in its batch, another one may have caused the refusal.
+    fn of_code(client: &PolledClient, topic: &str, code: Code, alone: bool) -> Self {
+        let explain = |code, detail: &str| {
+            client.context().explain_code(&format!("send to the topic {topic}"), code, detail)
+        };
         // A client that has died purges its queue, which says nothing of why, and is no fault of the message.
         if matches!(code, Code::PurgeQueue | Code::PurgeInflight | Code::Fatal)
             && let Some((cause, reason)) = client.client().fatal_error()
         {
             let is_denied = cause == Code::ClusterAuthorizationFailed;
             let detail = if is_denied { "this user may write to no topic" } else { &reason };
-            return Self::explained(client, topic, cause, detail, true);
+            return Self::judged(explain(cause, detail), true);
         }
         let (retriable, detail) = match code {
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge if !alone => (
+                true,
+                "its batch is too large; set message.max.bytes under [kafka] to the topic's max.message.bytes",
+            ),
+            Code::InvalidRecord | Code::InvalidTimestamp if !alone => {
+                (true, "the broker refuses a record in its batch, for its timestamp or for lack of a key")
+            }
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => (
                 false,
                 "the record is too large; make it smaller, or raise message.max.bytes under [kafka] and the topic's \
@@ -308,25 +316,7 @@ impl SendError {
             Code::UnknownPartition => (true, "it has no such partition"),
             _ => (true, ""),
         };
-        Self::explained(client, topic, code, detail, retriable)
-    }
-
-    fn of_batch(client: &PolledClient, topic: &str, code: Code) -> Self {
-        let detail = match code {
-            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
-                "its batch is too large; set message.max.bytes under [kafka] to the topic's max.message.bytes"
-            }
-            Code::InvalidRecord | Code::InvalidTimestamp => {
-                "the broker refuses a record in its batch, for its timestamp or for lack of a key"
-            }
-            _ => return Self::new(client, topic, code),
-        };
-        Self::explained(client, topic, code, detail, true)
-    }
-
-    fn explained(client: &PolledClient, topic: &str, code: Code, detail: &str, retriable: bool) -> Self {
-        let error = client.context().explain_code(&format!("send to the topic {topic}"), code, detail);
-        Self::judged(error, retriable)
+        Self::judged(explain(code, detail), retriable)
     }
 
     fn judged(error: Error, retriable: bool) -> Self {

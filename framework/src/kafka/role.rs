@@ -6,10 +6,8 @@ pub(super) enum Role {
     Consumer,
     Producer,
     Admin,
-    /// Reads the topic copy.
-    Scanner,
-    /// Writes the topic copy.
-    CopyWriter,
+    /// Reads or writes the topic copy.
+    Copy,
 }
 
 impl Role {
@@ -19,7 +17,7 @@ impl Role {
         match self {
             Self::Consumer => !properties::is_for_producers(property),
             Self::Producer => !properties::is_for_consumers(property),
-            Self::Admin | Self::Scanner | Self::CopyWriter => properties::is_for_connections(property),
+            Self::Admin | Self::Copy => properties::is_for_connections(property),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Reads chosen partitions of one topic to their end, outside any group.
 //!
-//! A scan goes to the end first, to learn where that is. Fetches alone cannot tell: a new leader serves them while
-//! its high watermark is still below records that were acknowledged, but it refuses to name its end until then.
+//! A scan first seeks to the end, to learn where that is, and only then reads. A new leader serves fetches while its
+//! high watermark is still below records that were acknowledged, so a scan that only fetched would stop short of
+//! those. A seek asks the leader for its end, which it refuses to name until it has caught up.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -66,7 +67,7 @@ impl Scanner {
             // Whatever was written must be readable. This also bounds a batch of zstd once it is decompressed.
             ("receive.message.max.bytes", "2147483647"),
         ];
-        let consumer = client::settings(connection, Role::Scanner, &own)
+        let consumer = client::settings(connection, Role::Copy, &own)
             .create_with_context(Context::quiet(connection))
             .map_err(|error| <Context>::quiet(connection).explain("open a reader", error))?;
         Ok(Self { consumer, topic: topic.into(), scans: HashMap::new(), ended: None })

@@ -29,7 +29,7 @@ pub use self::types::{
     TopicDetails, TopicId,
 };
 use super::client::{self, Context};
-use super::polled::PolledClient;
+use super::polled::{self, PolledClient};
 use super::role::Role;
 use crate::{Connection, Error, ErrorKind};
 
@@ -70,7 +70,7 @@ impl Admin {
         let mut config = client::settings(connection, Role::Admin, &defaults);
         // Asking about a topic must never create it.
         config.set("allow.auto.create.topics", "false");
-        let client = PolledClient::open(&config, Context::quiet(connection))?;
+        let client = polled::open(&config, Context::quiet(connection))?;
         let mut admin = Self { client, cluster_id: Arc::default(), coordinator: Arc::default() };
         tokio::select! {
             biased;
