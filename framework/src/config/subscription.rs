@@ -17,14 +17,11 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    pub(crate) fn new(topics: &[String], copy: Option<&str>) -> Result<Self, Error> {
-        let (patterns, names): (Vec<_>, Vec<_>) = topics.iter().cloned().partition(|topic| is_pattern(topic));
-        let patterns = patterns.iter().map(|pattern| parse_pattern(pattern)).collect::<Result<_, _>>()?;
-        Ok(Self { names, patterns, copy: copy.map(String::from) })
-    }
-
     pub(crate) fn of(config: &Config) -> Result<Self, Error> {
-        Self::new(&config.topics, config.dead_letters.topic.as_deref())
+        let (patterns, names): (Vec<_>, Vec<_>) =
+            config.topics.iter().cloned().partition(|topic| is_pattern(topic));
+        let patterns = patterns.iter().map(|pattern| parse_pattern(pattern)).collect::<Result<_, _>>()?;
+        Ok(Self { names, patterns, copy: config.dead_letters.topic.clone() })
     }
 
     /// The topics that are named outright.
@@ -71,8 +68,8 @@ mod tests {
             ("^(?i)ORDERS-D", &["orders-d"]),
             ("^.*", &["orders-7", "orders-7-eu", "orders-d", "old-orders-7"]),
         ] {
-            let setting = [pattern, "orders"].map(String::from);
-            let subscription = Subscription::new(&setting, Some("orders.pawl")).unwrap();
+            let config = Config::builder().topics([pattern, "orders"]).dead_letters_topic("orders.pawl");
+            let subscription = Subscription::of(&config.0).unwrap();
             let matched: Vec<_> = topics.into_iter().filter(|name| subscription.matches(name)).collect();
             assert_eq!(matched, expected, "{pattern}");
         }

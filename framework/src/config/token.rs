@@ -11,7 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use parking_lot::{Condvar, Mutex};
-use tokio_util::sync::CancellationToken;
+use tokio::runtime::Builder;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::config::Secret;
 use crate::model::{BoxError, one_line};
@@ -75,17 +76,15 @@ pub(crate) struct TokenSource {
     refresher: Arc<Refresher>,
     /// Set by the first request, which starts the thread.
     first_answer_due: OnceLock<Instant>,
+    stop: DropGuard,
 }
 
 impl TokenSource {
     pub(crate) fn new(provider: impl TokenProvider) -> Arc<Self> {
-        let refresher = Refresher {
-            provider: Box::new(provider),
-            latest: Mutex::default(),
-            answered: Condvar::new(),
-            stop: CancellationToken::new(),
-        };
-        Arc::new(Self { refresher: Arc::new(refresher), first_answer_due: OnceLock::new() })
+        let refresher =
+            Refresher { provider: Box::new(provider), latest: Mutex::default(), answered: Condvar::new() };
+        let stop = CancellationToken::new().drop_guard();
+        Arc::new(Self { refresher: Arc::new(refresher), first_answer_due: OnceLock::new(), stop })
     }
 
     /// A token that has not expired, or why there is none. Blocks only until the provider's first answer.
@@ -103,22 +102,15 @@ impl TokenSource {
 
     fn start(&self) {
         let refresher = Arc::clone(&self.refresher);
-        let started = spawn_thread("pawl-token", move || match tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-        {
-            Ok(runtime) => _ = runtime.block_on(refresher.stop.run_until_cancelled(refresher.run())),
-            Err(error) => refresher.publish(Err(format!("its runtime did not start: {error}"))),
-        });
+        let stop = self.stop.token().clone();
+        let started =
+            spawn_thread("pawl-token", move || match Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => _ = runtime.block_on(stop.run_until_cancelled(refresher.run())),
+                Err(error) => refresher.publish(Err(format!("its runtime did not start: {error}"))),
+            });
         if let Err(error) = started {
             self.refresher.publish(Err(error.to_string()));
         }
-    }
-}
-
-impl Drop for TokenSource {
-    fn drop(&mut self) {
-        self.refresher.stop.cancel();
     }
 }
 
@@ -132,7 +124,6 @@ struct Refresher {
     provider: Box<dyn TokenProvider>,
     latest: Mutex<Latest>,
     answered: Condvar,
-    stop: CancellationToken,
 }
 
 #[derive(Default)]

@@ -124,13 +124,10 @@ pub(super) fn check_brokers(brokers: &str) -> Result<(), Error> {
 }
 
 fn is_broker_address(address: &str) -> bool {
+    let protocols = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"];
     let address = match address.split_once("://") {
-        Some((protocol, rest)) => {
-            if !["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"].contains(&&*protocol.to_lowercase()) {
-                return false;
-            }
-            rest
-        }
+        Some((protocol, rest)) if protocols.contains(&&*protocol.to_lowercase()) => rest,
+        Some(_) => return false,
         None => address,
     };
     let (host, port) =

@@ -5,7 +5,8 @@ use std::sync::Arc;
 ///
 /// The message is one line that names the cause and, where there is one, the mend. It never holds a secret.
 /// `Debug` prints the same line, so that returning the error from `main` reads well.
-#[derive(Clone)]
+#[derive(Clone, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
@@ -53,19 +54,11 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
-
-impl std::error::Error for Error {}
 
 /// Messages quote names and reasons from outside, which must not break a log line or steer a terminal.
 pub(crate) fn one_line(text: &str) -> String {

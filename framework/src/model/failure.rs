@@ -111,8 +111,9 @@ impl fmt::Debug for Failure {
 /// An error that no retry can mend.
 ///
 /// The mark lives in the chain of sources, so it survives boxing, `anyhow` and added context.
-#[derive(Debug)]
-pub struct Permanent(Marker);
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(&*self.0.0))]
+pub struct Permanent(#[source] Marker);
 
 impl Permanent {
     /// Marks an error as permanent.
@@ -121,20 +122,8 @@ impl Permanent {
     }
 }
 
-impl fmt::Display for Permanent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&describe(&*self.0.0))
-    }
-}
-
-impl Error for Permanent {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(&self.0)
-    }
-}
-
-/// A link of its own, because wrappers such as `anyhow` hide the type of the error that they hold but not
-/// the types of its sources.
+/// What `is_permanent` looks for. It cannot look for `Permanent`: wrappers such as `anyhow` hide the type of the
+/// error that they hold, and the record would be retried. They do not hide the types of that error's sources.
 #[derive(Debug)]
 struct Marker(BoxError);
 
@@ -172,6 +161,7 @@ impl<T, E: Into<BoxError>> ResultExt<T> for Result<T, E> {
 }
 
 pub(crate) fn decode_json<'a, T: Deserialize<'a>>(value: &'a [u8]) -> Result<T, Permanent> {
+    // Decoding to text first would read each record twice, and refuse stray bytes in fields that `T` ignores.
     let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
     serde_json::from_slice(value).map_err(|error| Permanent::new(describe_json(&error)))
 }

@@ -44,14 +44,10 @@ impl fmt::Debug for Header<'_> {
 /// The headers of a [`Record`](super::Record), in order.
 #[derive(Clone)]
 pub struct Headers<'a> {
-    rest: &'a [u8],
+    pub(super) rest: &'a [u8],
 }
 
 impl<'a> Headers<'a> {
-    pub(super) fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes }
-    }
-
     fn next_field(&mut self) -> Option<Option<&'a [u8]>> {
         let (length, rest) = self.rest.split_first_chunk()?;
         let length = Length(u32::from_ne_bytes(*length));

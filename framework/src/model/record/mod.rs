@@ -89,7 +89,7 @@ impl Record {
 
     /// Every header, in order. Names may repeat.
     pub fn headers(&self) -> Headers<'_> {
-        Headers::new(&self.bytes[self.value_start() + self.value_len.bytes()..])
+        Headers { rest: &self.bytes[self.value_start() + self.value_len.bytes()..] }
     }
 
     /// The value of the last header of this name, if there is one and its value is not null.
