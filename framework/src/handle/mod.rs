@@ -97,7 +97,7 @@ impl Handle {
                     "it has finished, or is not the first unfinished record of its lane here",
                 )
             })?;
-        // The writer keeps its order, so this follows the parking.
+        // The store's writer takes requests in order, so it answers this only after it has dealt with the parking.
         store.await_durable(id.source().clone()).await?;
         store.find(vec![id]).await?.entries.pop().ok_or_else(|| {
             fail(ErrorKind::Store, "it waits for room in the dead-letter store, or its partition has moved")

@@ -1,6 +1,5 @@
 //! What the HTTP routes ask a worker: whether it is alive, whether it is ready, and who may talk to it.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -28,14 +27,6 @@ impl Handle {
     pub(crate) fn set_up(&self, config: &Config) {
         let (token, joins) = (config.http.token.clone(), !config.dead_letters.drain_only);
         self.setup.get_or_init(|| Setup { token, joins, runtime: tokio::runtime::Handle::current() });
-    }
-
-    pub(crate) fn setup(&self) -> Option<&Setup> {
-        self.setup.get()
-    }
-
-    pub(crate) fn note_http_address(&self, address: SocketAddr) {
-        self.http_address.get_or_init(|| address);
     }
 
     /// Says what is stuck, if anything is that a restart would mend. Starting and stopping take what they take.

@@ -19,8 +19,11 @@ pub(super) fn read_request(json: &[u8]) -> Result<Request, Error> {
             "the request has more than {MAX_VALUES} values; send less at once"
         )));
     }
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    serde_json::from_slice(json).map_err(|error| {
+    let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(json);
+    if is_malformed {
+        return Err(Error::config("the worker cannot read the request: it is not UTF-8"));
+    }
+    serde_json::from_str(&text).map_err(|error| {
         let mut buffer = [0; MAX_COMPLAINT_BYTES];
         let mut room = &mut buffer[..];
         // It fails once the buffer is full.

@@ -156,16 +156,12 @@ impl From<Error> for Response {
 
 /// Answers a request that has come as JSON.
 pub(super) async fn answer_json(worker: &Handle, json: &[u8]) -> Response {
-    if let Err(error) = worker.check_started() {
-        return error.into();
-    }
-    match read_request(json) {
-        Ok(request) => {
-            let answer = tokio::time::timeout(ANSWER_TIMEOUT, ask_worker(worker, request)).await;
-            answer.unwrap_or_else(|_| Err(too_slow())).unwrap_or_else(Response::from)
-        }
-        Err(error) => error.into(),
-    }
+    let answer = async {
+        worker.check_started()?;
+        let request = read_request(json)?;
+        tokio::time::timeout(ANSWER_TIMEOUT, ask_worker(worker, request)).await.map_err(|_| too_slow())?
+    };
+    answer.await.unwrap_or_else(Response::from)
 }
 
 fn too_slow() -> Error {
@@ -185,9 +181,8 @@ pub(super) async fn ask_worker(worker: &Handle, request: Request) -> Result<Resp
         Request::Status => return Ok(Response::Status(Box::new(worker.fresh_status().await?))),
         Request::Park(Park { topic, partition, offset }) => {
             check_topic_name(&topic)?;
-            return Ok(Response::Parked(Box::new(
-                worker.park(TopicPartition::new(&topic, partition), offset).await?,
-            )));
+            let entry = worker.park(TopicPartition::new(&topic, partition), offset).await?;
+            return Ok(Response::Parked(Box::new(entry)));
         }
         Request::Pause => worker.pause().await?,
         Request::Resume => worker.resume().await?,

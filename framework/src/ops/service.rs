@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::Error;
@@ -15,40 +15,35 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Dropping it ends the listener and its connections.
 #[derive(Debug)]
-pub(crate) struct Service {
-    stop: oneshot::Sender<()>,
-    stopped: oneshot::Receiver<()>,
-}
+pub(crate) struct Service(watch::Sender<()>);
 
 impl Service {
     /// Waits until its address is free again.
     pub(crate) async fn close(service: Option<Self>) {
-        let Some(Self { stop, stopped }) = service else { return };
-        drop(stop);
-        let _ = tokio::time::timeout(CLOSE_TIMEOUT, stopped).await;
+        let Some(Self(stop)) = service else { return };
+        stop.send_replace(());
+        // The thread drops the receiver last, after its runtime and with that its sockets.
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, stop.closed()).await;
     }
 
     pub(super) fn spawn(
         name: &'static str,
         serve: impl Future<Output = io::Result<()>> + Send + 'static,
     ) -> Result<Self, Error> {
-        let (stop, stopping) = oneshot::channel();
-        let (done, stopped) = oneshot::channel();
-        let run = move || {
-            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let (stop, mut stopping) = watch::channel(());
+        spawn_thread(name, move || {
+            let serve = async {
                 tokio::select! {
                     served = serve => served,
-                    _ = stopping => Ok(()),
+                    _ = stopping.changed() => Ok(()),
                 }
-            })
-        };
-        spawn_thread(name, move || {
-            if let Err(error) = run() {
+            };
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            if let Err(error) = runtime.and_then(|runtime| runtime.block_on(serve)) {
                 tracing::error!(%error, listener = name, "a listener has failed");
             }
-            drop(done);
         })?;
-        Ok(Self { stop, stopped })
+        Ok(Self(stop))
     }
 }
 

@@ -118,7 +118,8 @@ fn unreachable(directory: &Path, error: &io::Error) -> Error {
     )
 }
 
-/// Holds the store's lock for as long as the file is there, so that it never removes the next worker's.
+/// Keeps the store, and so its lock, until the file is removed. If the lock went first, the next worker could start
+/// and bind its own socket, which this would then remove.
 struct SocketFile(Store);
 
 impl SocketFile {

@@ -23,7 +23,7 @@ pub(super) async fn protect(request: Request, next: Next) -> Response {
 }
 
 pub(super) fn check_token(worker: &Handle, headers: &HeaderMap) -> Result<(), Refusal> {
-    let Some(setup) = worker.setup() else {
+    let Some(setup) = worker.setup.get() else {
         let error = Error::new(ErrorKind::Unreachable, "the worker has not been started");
         return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, error));
     };

@@ -1,6 +1,6 @@
 //! The listener of `http.listen`.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::time::Duration;
 
 use axum::Router;
@@ -20,10 +20,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// Lets the routes answer for a worker, and serves them, if its settings ask, until the service is dropped.
 pub(crate) fn listen(worker: &Handle, config: &Config) -> Result<Option<Service>, Error> {
     worker.set_up(config);
-    config.http.listen.map(|address| serve(worker, address)).transpose()
-}
-
-fn serve(worker: &Handle, address: SocketAddr) -> Result<Service, Error> {
+    let Some(address) = config.http.listen else { return Ok(None) };
     let bind = || {
         let listener = TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
@@ -33,12 +30,13 @@ fn serve(worker: &Handle, address: SocketAddr) -> Result<Service, Error> {
         Error::config(format!("cannot listen on {address}: {error}; choose another http.listen"))
     })?;
     tracing::info!(url = %format_args!("http://{bound}/"), "serving probes, metrics and the page");
-    worker.note_http_address(bound);
+    worker.http_address.get_or_init(|| bound);
     let routes = super::router(worker.clone());
-    Service::spawn("pawl-http", async move {
+    let serve = async move {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         serve_each(|| async { Ok(answer(routes.clone(), listener.accept().await?.0)) }).await
-    })
+    };
+    Service::spawn("pawl-http", serve).map(Some)
 }
 
 async fn answer(routes: Router, stream: TcpStream) {
