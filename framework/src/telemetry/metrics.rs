@@ -10,8 +10,8 @@ use crate::{Config, Status};
 
 pub(super) const HANDLER_TIME: &str = "pawl_handler_duration_seconds";
 
-/// A counter's `outcome` label, or "" for none, and its source.
-type Series = (&'static str, fn(&Counts) -> u64);
+/// Picks one counter's value.
+type Source = fn(&Counts) -> u64;
 
 #[derive(Debug)]
 pub(crate) struct Metrics {
@@ -44,44 +44,39 @@ impl Metrics {
 
     fn publish_counts(&mut self, now: Counts) {
         let before = std::mem::replace(&mut self.counts, now);
-        let count = |name: &'static str, help: &'static str, series: &[Series]| {
+        let growth = |of: Source| of(&now) - of(&before);
+        let count = |name: &'static str, help: &'static str, of: Source| {
             describe_counter!(name, Unit::Count, help);
-            for &(outcome, of) in series {
-                let outcome = (!outcome.is_empty()).then(|| Label::from_static_parts("outcome", outcome));
-                counter!(name, self.labels(outcome)).increment(of(&now) - of(&before));
+            counter!(name, self.labels(None)).increment(growth(of));
+        };
+        let count_outcomes = |name: &'static str, help: &'static str, outcomes: &[(&'static str, Source)]| {
+            describe_counter!(name, Unit::Count, help);
+            for &(outcome, of) in outcomes {
+                let labels = self.labels([Label::from_static_parts("outcome", outcome)]);
+                counter!(name, labels).increment(growth(of));
             }
         };
-        count(
+        count_outcomes(
             "pawl_records_total",
             "Records finished: they succeeded, were parked, or were held behind a dead letter of their key.",
             &[("succeeded", |it| it.succeeded), ("parked", |it| it.parked), ("held", |it| it.held)],
         );
-        count(
+        count_outcomes(
             "pawl_replays_total",
             "Replays of dead letters.",
             &[("succeeded", |it| it.replayed), ("failed", |it| it.replays_failed)],
         );
-        count(
+        count_outcomes(
             "pawl_commits_total",
             "Commits that the broker accepted, or refused or never answered.",
             &[("accepted", |it| it.commits), ("failed", |it| it.commits_failed)],
         );
-        count(
-            "pawl_retries_total",
-            "Failed calls that were to be retried from memory.",
-            &[("", |it| it.retried)],
-        );
-        count(
-            "pawl_exhausted_total",
-            "Times that a dead letter was left to an operator.",
-            &[("", |it| it.exhausted)],
-        );
-        count(
-            "pawl_missed_records_total",
-            "Offsets that retention deleted before they were read.",
-            &[("", |it| it.missed)],
-        );
-        count("pawl_rebalances_total", "Assignments and revocations.", &[("", |it| it.rebalances)]);
+        count("pawl_retries_total", "Failed calls that were to be retried from memory.", |it| it.retried);
+        count("pawl_exhausted_total", "Times that a dead letter was left to an operator.", |it| it.exhausted);
+        count("pawl_missed_records_total", "Offsets that retention deleted before they were read.", |it| {
+            it.missed
+        });
+        count("pawl_rebalances_total", "Assignments and revocations.", |it| it.rebalances);
     }
 
     fn publish_levels(&self, status: &Status) {

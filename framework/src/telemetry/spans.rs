@@ -86,6 +86,8 @@ struct Ending {
 }
 
 impl Ending {
+    /// A method, so that the call's future takes the whole `Ending`. If the future set `error` itself, it would
+    /// take only that field, and the rest would be dropped, and mark the span, before the call had run.
     fn note(&mut self, result: &Result<(), Failure>) {
         self.error =
             result.as_ref().err().map(|failure| if failure.is_permanent() { "permanent" } else { "retry" });

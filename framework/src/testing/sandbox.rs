@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::{PATIENCE, TestWorker, must, wait};
 use crate::admin::{Admin, Position, Reset};
-use crate::{Config, Handler, Message, Producer, Record, Sent, Worker, handler};
+use crate::{Config, Handler, Message, Producer, Record, Sent, TopicPartition, Worker, handler};
 
 const PARTITIONS: i32 = 4;
 
@@ -36,14 +36,6 @@ struct Shared {
     producer: Producer,
     broker: Broker,
     directory: TempDir,
-}
-
-/// Where the group stands on one partition.
-#[derive(Debug)]
-pub(super) struct Progress {
-    topic: String,
-    partition: i32,
-    committed: i64,
 }
 
 impl Sandbox {
@@ -141,7 +133,8 @@ impl Sandbox {
         &self.shared.broker
     }
 
-    pub(super) fn progress(&self) -> Vec<Progress> {
+    /// The offset at which the group stands on each partition.
+    pub(super) fn progress(&self) -> Vec<(TopicPartition, i64)> {
         let mut progress = Vec::new();
         for topic in &self.config.topics {
             must("find a topic to wait for", self.broker().start_offset(topic, 0));
@@ -150,17 +143,17 @@ impl Sandbox {
             for (partition, start) in starts {
                 let commit = self.broker().committed(&self.config.group, topic, partition);
                 let committed = commit.map_or(start, |commit| commit.offset.max(start));
-                progress.push(Progress { topic: topic.clone(), partition, committed });
+                progress.push((TopicPartition::new(topic, partition), committed));
             }
         }
         progress
     }
 
     /// The ends are read after the commits, since a handler may have added to them before it finished.
-    pub(super) fn check_ends(&self, progress: &[Progress]) -> Result<(), String> {
-        let lag = |Progress { topic, partition, committed }: &Progress| {
-            let end = self.broker().end_offset(topic, *partition).ok().filter(|end| end > committed)?;
-            Some(format!("{topic}:{partition} is committed up to {committed} of {end}"))
+    pub(super) fn check_ends(&self, progress: &[(TopicPartition, i64)]) -> Result<(), String> {
+        let lag = |(partition, committed): &(TopicPartition, i64)| {
+            let end = self.broker().end_offset(partition.topic(), partition.partition()).ok()?;
+            (end > *committed).then(|| format!("{partition} is committed up to {committed} of {end}"))
         };
         let lags: Vec<_> = progress.iter().filter_map(lag).collect();
         if lags.is_empty() { Ok(()) } else { Err(lags.join(", ")) }

@@ -32,7 +32,7 @@ pub(super) async fn prepare(
         Start::Latest => check_group(config, admin, topics, past, copy).await,
         Start::Earliest if copy.is_none() && past.lost_topics(topics).is_empty() => Ok(()),
         Start::Earliest => match check_group(config, admin, topics, past, copy).await {
-            // The check only spares repeats here, which is not worth a failed start.
+            // Without the check, `earliest` at worst reads records again, which is not worth a failed start.
             Err(error) if error.kind() != ErrorKind::Config => {
                 tracing::warn!(%error, "starting without knowing whether the group still has its commits");
                 Ok(())
@@ -51,7 +51,7 @@ async fn check_group(
 ) -> Result<(), Error> {
     let group = &config.group;
     let coordinator = admin.find_coordinator(group).await;
-    // Only `latest` must know, and so waits for a coordinator.
+    // With no coordinator, `earliest` skips the check. `latest` must learn whether to commit the ends, so it waits.
     if coordinator.is_none() && config.start == Start::Earliest
         || !admin.is_blank_group(group, coordinator).await?
     {

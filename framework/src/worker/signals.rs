@@ -49,8 +49,8 @@ pub(super) async fn watch(handle: Handle) -> Result<impl Sized, Error> {
     Ok((Listener::new(), watching))
 }
 
-/// tokio never removes a signal's handler, so it would swallow the signal once no run listens. While this is set,
-/// the signal ends the process, as it did before the first run.
+/// tokio never removes a signal's handler, so after the last run has returned, the signal would do nothing. While
+/// this is set, the signal ends the process, as it did before the first run.
 static NO_RUN_LISTENS: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(AtomicBool::new(true)));
 
 fn keep_default_action() -> io::Result<()> {
