@@ -19,7 +19,7 @@ pub(crate) trait Tables: Debug + Send + Sync {
 
     fn apply(&self, batch: Batch) -> Result<(), Error>;
 
-    /// Returns once every batch so far would survive a power cut.
+    /// Returns once every batch so far would survive a power cut. With nothing new, it touches no disk.
     fn sync(&self) -> Result<(), Error>;
 }
 
@@ -110,8 +110,10 @@ mod memory {
 
         fn sync(&self) -> Result<(), Error> {
             let mut inner = self.0.lock();
-            inner.burn()?;
-            inner.undo.clear();
+            if !inner.undo.is_empty() {
+                inner.burn()?;
+                inner.undo.clear();
+            }
             Ok(())
         }
     }

@@ -26,7 +26,6 @@ pub(super) struct Ledger {
     /// Lanes that have got their first entry (true) or lost their last (false), in order.
     pub(super) lane_changes: Vec<(u64, bool)>,
     pub(super) occupied_lanes: usize,
-    needs_sync: bool,
 }
 
 /// One entry's change, which is written whole or not at all.
@@ -67,7 +66,6 @@ impl Ledger {
             next_due: BTreeMap::new(),
             lane_changes: Vec::new(),
             occupied_lanes: 0,
-            needs_sync: false,
         };
         let counts = match ledger.fact(SAVED_COUNTS)?.as_deref().and_then(EntryCounts::decode) {
             Some(saved) => saved,
@@ -178,16 +176,11 @@ impl Ledger {
 
     /// Writes rows that belong to no entry.
     pub(super) fn write(&mut self, rows: Batch) -> Result<(), Error> {
-        self.needs_sync = true;
         self.tables.apply(rows)
     }
 
     pub(super) fn sync(&mut self) -> Result<(), Error> {
-        if self.needs_sync {
-            self.tables.sync()?;
-            self.needs_sync = false;
-        }
-        Ok(())
+        self.tables.sync()
     }
 
     pub(super) fn fact(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
