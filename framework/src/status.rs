@@ -42,6 +42,13 @@ pub struct Status {
     pub partitions: Vec<PartitionStatus>,
 }
 
+impl Status {
+    /// The topics of its partitions.
+    pub(crate) fn topics(&self) -> Vec<String> {
+        self.partitions.chunk_by(|a, b| a.topic == b.topic).map(|same| same[0].topic.clone()).collect()
+    }
+}
+
 /// What has happened since a worker started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -133,10 +133,9 @@ fn read_manifest(path: &Path) -> Result<Option<Owner>, Error> {
         Err(error) if path.join(TABLES).exists() => return Err(damaged(&error)),
         Err(_) => return Ok(None),
     };
-    // An editor may have added a byte order mark.
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let (text, ..) = encoding_rs::UTF_8.decode(&text);
     let Manifest { format, owner: fields } =
-        serde_json::from_slice::<Manifest<serde_json::Value>>(text).map_err(|error| damaged(&error))?;
+        serde_json::from_str::<Manifest<serde_json::Value>>(&text).map_err(|error| damaged(&error))?;
     if format > FORMAT_VERSION {
         let why = format!(
             "it has format {format}, and this version of Pawl knows format {FORMAT_VERSION}; use the newer Pawl that wrote it"

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Clients, Driver};
-use crate::engine::{Action, Committed, Event, PartitionId, Surroundings};
+use crate::engine::{Action, ConsumerFacts, Event, Surroundings};
 use crate::kafka::Consumer;
 use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
 use crate::status::DeadLetterCounts;
@@ -11,13 +11,13 @@ use crate::status::DeadLetterCounts;
 impl Driver {
     pub(super) fn act(&mut self, now: Instant) {
         while let Some(action) = self.session.poll_action() {
-            if let Err(error) = self.carry_out(now, action) {
+            if let Err(error) = self.carry_out(action) {
                 self.session.handle(now, Event::Failed(error), &self.clients);
             }
         }
     }
 
-    fn carry_out(&mut self, now: Instant, action: Action) -> Result<(), Error> {
+    fn carry_out(&mut self, action: Action) -> Result<(), Error> {
         let Clients { config, consumer, store, mailbox, .. } = &mut self.clients;
         match action {
             Action::Subscribe(topics) => consumer.subscribe(&topics)?,
@@ -32,17 +32,7 @@ impl Driver {
                 let old = std::mem::replace(consumer, Consumer::open(config, &mailbox.waker)?);
                 old.close(Duration::ZERO);
             }
-            Action::Commit(commits) => {
-                if let Err(error) = consumer.commit(&commits) {
-                    let unsent = Committed {
-                        outcomes: Vec::new(),
-                        error: Some(error),
-                        rebalancing: false,
-                        hopeless: true,
-                    };
-                    self.session.handle(now, Event::Committed(unsent), &self.clients);
-                }
-            }
+            Action::Commit(commits) => consumer.commit(&commits)?,
             Action::Survey { topics, list_patterns, list_members } => {
                 self.lookups.survey(topics, list_patterns, list_members)
             }
@@ -63,24 +53,8 @@ impl Driver {
 }
 
 impl Surroundings for Clients {
-    fn has_records(&self, partition: PartitionId) -> bool {
-        self.consumer.has_records(partition)
-    }
-
-    fn is_starting_partitions(&self) -> bool {
-        self.consumer.is_starting_partitions()
-    }
-
-    fn is_member(&self) -> bool {
-        self.consumer.is_member()
-    }
-
-    fn member_id(&self) -> String {
-        self.consumer.member_id()
-    }
-
-    fn cluster_id(&self) -> String {
-        self.consumer.cluster_id()
+    fn consumer(&self) -> &impl ConsumerFacts {
+        &self.consumer
     }
 
     fn has_entry(&self, record: &RecordId) -> Result<bool, Error> {
@@ -88,11 +62,8 @@ impl Surroundings for Clients {
     }
 
     fn remembered_commit(&self, partition: &TopicPartition, log: LogId) -> Result<Option<Commit>, Error> {
-        Ok(self
-            .store
-            .entries()
-            .last_commit(&self.config.group, partition)?
-            .and_then(|last| last.for_log(log)))
+        let last = self.store.entries().last_commit(&self.config.group, partition)?;
+        Ok(last.and_then(|last| last.for_log(log)))
     }
 
     fn dead_letters(&self) -> DeadLetterCounts {

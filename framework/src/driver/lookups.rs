@@ -1,10 +1,12 @@
-//! The actions that wait, for Kafka or for the user's hooks. Each runs as a task, and answers with an event.
+//! The actions that wait, for Kafka or for the user's hooks. Each runs as a task.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::{Clients, Mailbox};
@@ -16,6 +18,7 @@ use crate::runtime::{Throttle, blocking};
 use crate::{Error, ErrorKind, TopicPartition};
 
 const LOOKUP_PAUSE: Duration = Duration::from_millis(200);
+const EXTENTS_PAUSE: Duration = Duration::from_secs(4);
 
 pub(crate) type Hook = Arc<dyn Fn(Vec<TopicPartition>) -> BoxFuture<'static, ()> + Send + Sync>;
 
@@ -37,6 +40,10 @@ pub(super) struct Lookups {
     runtime: tokio::runtime::Handle,
     tasks: JoinSet<()>,
     look_up: Option<AbortHandle>,
+    /// Where each partition starts and ends. The consumer learns that only by fetching, which stops just when the
+    /// lag matters.
+    pub(super) extents: Arc<Mutex<BTreeMap<(String, i32), Range<i64>>>>,
+    asking_extents: Option<AbortHandle>,
 }
 
 impl Lookups {
@@ -51,6 +58,8 @@ impl Lookups {
             runtime: tokio::runtime::Handle::current(),
             tasks: JoinSet::new(),
             look_up: None,
+            extents: Arc::default(),
+            asking_extents: None,
         })
     }
 
@@ -81,6 +90,22 @@ impl Lookups {
         let patterns = list_patterns.then(|| self.subscription.clone());
         let survey = survey(self.admin.clone(), topics, patterns, list_members.then(|| self.group.clone()));
         self.spawn(async { Ok(Event::Surveyed(survey.await)) });
+    }
+
+    /// Does nothing if the last time was lately. While Kafka is away, the old answer stands.
+    pub(super) fn refresh_extents(&mut self, topics: Vec<String>) {
+        if topics.is_empty() || self.asking_extents.as_ref().is_some_and(|task| !task.is_finished()) {
+            return;
+        }
+        let (admin, extents) = (self.admin.clone(), self.extents.clone());
+        let ask = async move {
+            let offsets = async { admin.offset_ranges(&admin.existing_topics(&topics).await?).await };
+            if let Ok(offsets) = offsets.await {
+                *extents.lock() = offsets;
+            }
+            tokio::time::sleep(EXTENTS_PAUSE).await;
+        };
+        self.asking_extents = Some(self.tasks.spawn_on(ask, &self.runtime));
     }
 
     fn spawn(&mut self, task: impl Future<Output = Result<Event, Error>> + Send + 'static) -> AbortHandle {

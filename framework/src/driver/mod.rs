@@ -1,7 +1,6 @@
 //! The one loop, on a thread of its own. It brings the session its events, carries out its actions, and decides nothing.
 
 mod actions;
-mod extents;
 mod lookups;
 mod mailbox;
 mod status;
@@ -13,7 +12,6 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{oneshot, watch};
 
-use self::extents::Extents;
 use self::lookups::Lookups;
 pub(crate) use self::lookups::{Hook, Hooks, run_hook};
 pub(crate) use self::mailbox::{Mailbox, Message};
@@ -39,7 +37,6 @@ pub(crate) struct Driver {
     clients: Clients,
     pool: Pool,
     lookups: Lookups,
-    extents: Extents,
     metrics: Metrics,
     messages: Receiver<Message>,
     /// Told when entries are exhausted.
@@ -72,7 +69,6 @@ impl Driver {
         let now = Instant::now();
         Ok(Self {
             lookups: Lookups::new(&clients, hooks)?,
-            extents: Extents::new(clients.admin.clone()),
             metrics: Metrics::new(&clients.config),
             session,
             clients,

@@ -11,9 +11,11 @@ impl Driver {
     pub(super) fn status(&self, now: Instant) -> Status {
         let mut status = self.session.status(now, &self.clients);
         status.running = self.pool.running();
+        let extents = self.lookups.extents.lock();
         for partition in &mut status.partitions {
             let name = TopicPartition::new(&partition.topic, partition.partition);
-            let (fetched, asked) = (self.clients.consumer.watermarks(&name), self.extents.of(&name));
+            let fetched = self.clients.consumer.watermarks(&name);
+            let asked = extents.get(&(partition.topic.clone(), partition.partition));
             partition.start = asked.map(|offsets| offsets.start);
             partition.end = fetched.iter().chain(asked).map(|offsets| offsets.end).max();
         }
@@ -22,9 +24,8 @@ impl Driver {
 
     pub(super) fn publish_metrics(&mut self, now: Instant) {
         self.next_metrics = now + METRICS_INTERVAL;
-        self.extents.take_answer();
         let status = self.status(now);
-        self.extents.ask_if_due(now, status.partitions.iter().map(|partition| &*partition.topic));
+        self.lookups.refresh_extents(status.topics());
         self.pool.calls().publish();
         self.metrics
             .publish(&status, self.clients.store.oldest_ages(jiff::Timestamp::now().as_millisecond()));

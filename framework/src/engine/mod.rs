@@ -25,6 +25,8 @@ pub(crate) use self::kafka::*;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::offsets::{CompletionMap, Tracker};
 pub(crate) use self::partitions::LaneKeyFn;
-pub(crate) use self::session::{Action, Command, Ended, Event, ParkOrder, Session, Surroundings};
+pub(crate) use self::session::{
+    Action, Command, ConsumerFacts, Ended, Event, ParkOrder, Session, Surroundings,
+};
 pub(crate) use self::settings::Settings;
 pub(crate) use self::store::*;

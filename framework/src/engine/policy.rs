@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use backoff::ExponentialBackoffBuilder;
 use backoff::backoff::Backoff;
-use backoff::exponential::ExponentialBackoff;
 
 use super::Settings;
 use crate::config::Schedule;
@@ -27,10 +27,10 @@ pub(super) struct Policy {
 }
 
 impl Policy {
-    pub(super) fn new(settings: &Settings, now: Instant) -> Self {
+    pub(super) fn new(settings: &Settings) -> Self {
         Self {
-            retry: Delays::new(&settings.retry, now),
-            replay: Delays::new(&settings.replay, now),
+            retry: Delays::new(&settings.retry),
+            replay: Delays::new(&settings.replay),
             jitter: Jitter {
                 rng: fastrand::Rng::with_seed(settings.seed),
                 shared: settings.batch > 1,
@@ -82,18 +82,15 @@ struct Delays {
 }
 
 impl Delays {
-    fn new(schedule: &Schedule, now: Instant) -> Self {
-        // The crate's own jitter is unseeded and can exceed the cap, and its time limit needs a clock.
-        let mut backoff = ExponentialBackoff {
-            current_interval: schedule.initial,
-            initial_interval: schedule.initial,
-            randomization_factor: 0.0,
-            multiplier: 2.0,
-            max_interval: schedule.max,
-            start_time: now,
-            max_elapsed_time: None,
-            clock: Frozen(now),
-        };
+    fn new(schedule: &Schedule) -> Self {
+        // The crate's own jitter is unseeded and can exceed the cap. With no time limit, its clock decides nothing.
+        let mut backoff = ExponentialBackoffBuilder::new()
+            .with_initial_interval(schedule.initial)
+            .with_max_interval(schedule.max)
+            .with_multiplier(2.0)
+            .with_randomization_factor(0.0)
+            .with_max_elapsed_time(None)
+            .build();
         let delays = std::iter::from_fn(|| backoff.next_backoff());
         let below_max = delays.take_while(|&delay| delay < schedule.max).take(64).collect();
         Self { attempts: schedule.attempts, max: schedule.max, below_max }
@@ -102,14 +99,6 @@ impl Delays {
     /// The delay that follows this many earlier ones.
     fn after(&self, delays: u32) -> Duration {
         self.below_max.get(delays as usize).copied().unwrap_or(self.max)
-    }
-}
-
-struct Frozen(Instant);
-
-impl backoff::Clock for Frozen {
-    fn now(&self) -> Instant {
-        self.0
     }
 }
 
@@ -142,7 +131,7 @@ mod tests {
     fn policy(retries: u32, replays: u32) -> Policy {
         let retry = Schedule { attempts: retries, initial: MS, max: 20 * MS };
         let replay = Schedule { attempts: replays, initial: 1000 * MS, max: 8000 * MS };
-        Policy::new(&Settings { retry, replay, ..Settings::for_tests() }, Instant::now())
+        Policy::new(&Settings { retry, replay, ..Settings::for_tests() })
     }
 
     #[test]

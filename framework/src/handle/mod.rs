@@ -3,7 +3,6 @@
 #[cfg(feature = "http")]
 mod probes;
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -134,8 +133,7 @@ impl Handle {
     pub(crate) async fn fresh_status(&self) -> Result<Status, Error> {
         let mut status = self.status().await?;
         let Life::Running(_, admin) = self.life.borrow().clone() else { return Ok(status) };
-        let topics = BTreeSet::from_iter(status.partitions.iter().map(|partition| partition.topic.clone()));
-        if let Ok(Ok(ends)) = timeout(ENDS_TIMEOUT, admin.ends_of(&Vec::from_iter(topics))).await {
+        if let Ok(Ok(ends)) = timeout(ENDS_TIMEOUT, admin.ends_of(&status.topics())).await {
             for partition in &mut status.partitions {
                 let end = ends.get(&(partition.topic.clone(), partition.partition));
                 partition.end = end.copied().or(partition.end);

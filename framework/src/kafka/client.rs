@@ -60,8 +60,7 @@ fn needs_system_certificates(config: &ClientConfig) -> bool {
 
 /// Hears librdkafka's logs, errors and requests for a token.
 ///
-/// `Events` is where the callbacks of one kind of client leave what they hear. A context that wraps this one
-/// instead must forward all of [`ClientContext`], its constant included.
+/// `Events` is where the callbacks of one kind of client leave what they hear.
 pub(super) struct Context<Events = ()> {
     pub(super) events: Events,
     connection: Connection,
@@ -209,7 +208,8 @@ impl<Events: Default + Send + Sync> ClientContext for Context<Events> {
         } else if facility == "REQTMOUT" && level <= RDKafkaLogLevel::Warning as i32 {
             let mend = "if the broker or the network is only slow, raise socket.timeout.ms under [kafka]";
             self.warn(facility, &format!("{message}; {mend}"));
-        } else if level <= RDKafkaLogLevel::Warning as i32 {
+        // A fatal error comes to `error` or to the next poll as well, and a worker may get past it.
+        } else if level <= RDKafkaLogLevel::Warning as i32 && facility != "FATAL" {
             self.warn(facility, &message);
         } else {
             tracing::debug!(target: "pawl::kafka", facility, "{message}");

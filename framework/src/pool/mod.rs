@@ -26,10 +26,10 @@ use tokio::task::JoinSet;
 pub(crate) use self::batches::Batching;
 use self::progress::{CallCounter, Progress};
 use self::slot::Slot;
-use self::watchdog::{CallWatch, Watchdog};
+use self::watchdog::CallWatch;
 pub(crate) use self::work::Work;
 use crate::Config;
-use crate::engine::{Event, Gatherer, Job, LaneId, PartitionId, Report, Settings};
+use crate::engine::{Gatherer, Job, LaneId, PartitionId, Report, Settings};
 use crate::model::Signal;
 use crate::runtime::DriverWaker;
 use crate::telemetry::Calls;
@@ -43,7 +43,7 @@ pub(crate) struct Pool {
     work: Work,
     runtime: tokio::runtime::Handle,
     tasks: JoinSet<()>,
-    watchdog: Watchdog,
+    last_watched: Instant,
     to_wake: Vec<Arc<SlotLink>>,
 }
 
@@ -87,6 +87,8 @@ struct SlotState {
     /// Whether the pool has raised the signal during this batch, as opposed to a time-out.
     interrupted: bool,
     progress: Progress,
+    /// The number of the call that the watchdog last saw, and for how long it had been running.
+    watched: (u64, Duration),
 }
 
 /// The part of a slot that needs no lock.
@@ -116,7 +118,7 @@ impl Pool {
             work,
             runtime: tokio::runtime::Handle::current(),
             tasks: JoinSet::new(),
-            watchdog: Watchdog::new(timeout),
+            last_watched: Instant::now(),
             to_wake: Vec::new(),
         }
     }
@@ -189,17 +191,6 @@ impl Pool {
     /// The slots that have a job.
     pub(crate) fn running(&self) -> usize {
         self.shared.state.lock().slots.iter().filter(|known| known.job.is_some()).count()
-    }
-
-    /// A call that has outlived its time-out and its grace, and cannot be dropped.
-    pub(crate) fn find_blocked(&mut self, now: Instant) -> Option<Event> {
-        let state = self.shared.state.lock();
-        let calls = state
-            .slots
-            .iter()
-            .enumerate()
-            .filter_map(|(slot, known)| Some((slot, known.job?.1, &known.link.watch)));
-        self.watchdog.check(now, calls)
     }
 
     /// Drops every call, and names one that is still blocking after `patience`.

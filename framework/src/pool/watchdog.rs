@@ -1,11 +1,11 @@
 //! Finds calls that block their thread, which no time-out can end.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
-use crate::engine::{Event, PartitionId};
+use super::Pool;
+use crate::engine::Event;
 
 /// A longer gap between checks means that the whole process was frozen, which is no call's fault.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
@@ -44,32 +44,19 @@ impl CallWatch {
     }
 }
 
-#[derive(Debug)]
-pub(super) struct Watchdog {
-    limit: Duration,
-    last_check: Option<Instant>,
-    /// By slot and call, how long each has been seen running.
-    ages: HashMap<(usize, u64), Duration>,
-}
-
-impl Watchdog {
-    pub(super) fn new(timeout: Duration) -> Self {
-        Self { limit: timeout + timeout.clamp(MIN_GRACE, MAX_GRACE), last_check: None, ages: HashMap::new() }
-    }
-
-    pub(super) fn check<'a>(
-        &mut self,
-        now: Instant,
-        slots: impl Iterator<Item = (usize, PartitionId, &'a CallWatch)>,
-    ) -> Option<Event> {
-        let gap = self.last_check.replace(now).map_or(Duration::ZERO, |last| (now - last).min(LONGEST_GAP));
-        let earlier = std::mem::take(&mut self.ages);
+impl Pool {
+    /// A call that has outlived its time-out and its grace, and cannot be dropped.
+    pub(crate) fn find_blocked(&mut self, now: Instant) -> Option<Event> {
+        let gap = now.saturating_duration_since(self.last_watched).min(LONGEST_GAP);
+        self.last_watched = now;
+        let limit = self.shared.timeout + self.shared.timeout.clamp(MIN_GRACE, MAX_GRACE);
         let mut blocked = None;
-        for (slot, partition, watch) in slots {
-            let call = (slot, watch.calls.load(Relaxed));
-            let age = earlier.get(&call).map_or(Duration::ZERO, |&age| age + gap);
-            self.ages.insert(call, age);
-            if let Some(offset) = watch.blocking_at().filter(|_| age > self.limit) {
+        for known in &mut self.shared.state.lock().slots {
+            let Some((_, partition)) = known.job else { continue };
+            let (call, (watched_call, age)) = (known.link.watch.calls.load(Relaxed), known.watched);
+            let age = if call == watched_call { age + gap } else { Duration::ZERO };
+            known.watched = (call, age);
+            if let Some(offset) = known.link.watch.blocking_at().filter(|_| age > limit) {
                 blocked = Some(Event::Blocked { partition, offset, age });
             }
         }

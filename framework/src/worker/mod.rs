@@ -141,7 +141,7 @@ impl Worker {
     ///
     /// If the worker cannot start, or cannot keep its promises any longer. Nothing is lost either way.
     pub async fn run(self) -> Result<(), Error> {
-        let _signals = signals::watch(self.handle()).await?;
+        let _signals = signals::watch(self.handle())?;
         startup::run(self, std::future::pending(), signals::exit_if_stuck).await
     }
 

@@ -1,17 +1,14 @@
 //! What [`Worker::run`](crate::Worker::run) does about the process.
 
 use std::io;
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use futures_util::future::select;
 use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag::register_conditional_default;
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::oneshot;
+use signal_hook::iterator::{self, Signals};
 
 use super::Handle;
 use crate::runtime::spawn_thread;
@@ -23,34 +20,18 @@ const EXIT_DELAY: Duration = Duration::from_secs(1);
 /// Stops the worker on the first signal, and the process on the second, until the result is dropped.
 ///
 /// It has a thread of its own, since handlers may block every thread of the runtime.
-pub(super) async fn watch(handle: Handle) -> Result<impl Sized, Error> {
+pub(super) fn watch(handle: Handle) -> Result<impl Sized, Error> {
     let cannot_listen =
         |error| Error::new(ErrorKind::Internal, format!("cannot listen for signals: {error}"));
     keep_default_action().map_err(cannot_listen)?;
-    let (started, listening) = oneshot::channel();
-    let (watching, ended) = oneshot::channel::<()>();
-    spawn_thread("pawl-signals", move || {
-        let listen = || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-            let signals = runtime.block_on(async {
-                io::Result::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?])
-            })?;
-            io::Result::Ok((runtime, signals))
-        };
-        match listen() {
-            Ok((runtime, signals)) => {
-                let _ = started.send(Ok(()));
-                runtime.block_on(select(ended, pin!(obey(signals, &handle))));
-            }
-            Err(error) => drop(started.send(Err(error))),
-        }
-    })?;
-    listening.await.unwrap_or_else(|gone| Err(io::Error::other(gone))).map_err(cannot_listen)?;
-    Ok((Listener::new(), watching))
+    let signals = Signals::new([SIGTERM, SIGINT]).map_err(cannot_listen)?;
+    let listener = Listener::new(signals.handle());
+    spawn_thread("pawl-signals", move || obey(signals, &handle))?;
+    Ok(listener)
 }
 
-/// tokio never removes a signal's handler, so after the last run has returned, the signal would do nothing. While
-/// this is set, the signal ends the process, as it did before the first run.
+/// signal-hook never removes a signal's handler, so after the last run has returned, the signal would do nothing.
+/// While this is set, the signal ends the process, as it did before the first run.
 static NO_RUN_LISTENS: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(AtomicBool::new(true)));
 
 fn keep_default_action() -> io::Result<()> {
@@ -76,15 +57,15 @@ fn is_taken(signal: i32) -> bool {
 
 static LISTENERS: Mutex<usize> = Mutex::new(0);
 
-/// Counts one run as listening for signals, until it is dropped.
-struct Listener;
+/// Counts one run as listening for signals, until it is dropped. That also ends the run's `obey`.
+struct Listener(iterator::Handle);
 
 impl Listener {
-    fn new() -> Self {
+    fn new(signals: iterator::Handle) -> Self {
         let mut listeners = LISTENERS.lock();
         *listeners += 1;
         NO_RUN_LISTENS.store(false, Ordering::SeqCst);
-        Self
+        Self(signals)
     }
 }
 
@@ -93,16 +74,20 @@ impl Drop for Listener {
         let mut listeners = LISTENERS.lock();
         *listeners -= 1;
         NO_RUN_LISTENS.store(*listeners == 0, Ordering::SeqCst);
+        self.0.close();
     }
 }
 
-async fn obey([mut terminate, mut interrupt]: [Signal; 2], handle: &Handle) {
-    select(pin!(terminate.recv()), pin!(interrupt.recv())).await;
-    tracing::info!("stopping; a second signal exits at once");
-    handle.stop();
-    select(pin!(terminate.recv()), pin!(interrupt.recv())).await;
-    tracing::warn!("exiting at once; what was not committed will repeat");
-    std::process::exit(1);
+fn obey(mut signals: Signals, handle: &Handle) {
+    let mut signals = signals.forever();
+    if signals.next().is_some() {
+        tracing::info!("stopping; a second signal exits at once");
+        handle.stop();
+    }
+    if signals.next().is_some() {
+        tracing::warn!("exiting at once; what was not committed will repeat");
+        std::process::exit(1);
+    }
 }
 
 /// Runs on the driver's thread, since every thread of the runtime may be blocked.

@@ -153,7 +153,7 @@ impl Scheduler {
         } else if self.batch > 1 {
             self.batch
         } else {
-            1 + self.flows[id.0].pace.ahead()
+            1 + self.flows[id.0].pace.ahead
         };
         length.min(self.allowance(now))
     }
@@ -189,7 +189,7 @@ impl Scheduler {
 
     /// Whether the flow's calls end at once, so that running them side by side would gain nothing.
     pub(super) fn suits_a_convoy(&self, id: FlowId) -> bool {
-        self.flows[id.0].pace.instant_calls() >= self.convoy_after
+        self.flows[id.0].pace.instant_calls >= self.convoy_after
             && self.batch == 1
             && !self.breaker.is_tripped(id)
     }
@@ -240,8 +240,8 @@ impl Scheduler {
     /// A flow may always use its share. Beyond that it may borrow idle slots, unless its calls hang.
     fn is_below_limit(&self, id: FlowId) -> bool {
         let flow = &self.flows[id.0];
-        flow.jobs_out < self.share() + flow.pace.ahead()
-            || (self.jobs_out < self.capacity() && !flow.pace.is_hanging())
+        flow.jobs_out < self.share() + flow.pace.ahead
+            || (self.jobs_out < self.capacity() && !flow.pace.is_hanging)
     }
 
     fn is_shut(&self) -> bool {

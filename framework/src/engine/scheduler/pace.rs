@@ -7,10 +7,12 @@ use std::time::Duration;
 /// allowance grows while records come back quickly and shrinks when they do not.
 #[derive(Debug, Default)]
 pub(super) struct Pace {
-    ahead: usize,
-    hanging: bool,
+    /// The jobs beyond its share that the flow may have out, and the records beyond one in each.
+    pub(super) ahead: usize,
+    /// Whether its last call failed slowly. It then borrows no idle slots, which it would not give back.
+    pub(super) is_hanging: bool,
     /// Roughly, how many calls in a row have been instant.
-    instant_calls: usize,
+    pub(super) instant_calls: usize,
 }
 
 impl Pace {
@@ -23,7 +25,7 @@ impl Pace {
     pub(super) fn observe(&mut self, took: Duration, succeeded: usize, failed: bool) -> bool {
         let stalled = took >= Self::STALLED;
         if failed || succeeded > 0 {
-            self.hanging = failed && stalled;
+            self.is_hanging = failed && stalled;
         }
         let was_ahead = self.ahead > 0;
         self.ahead = match took {
@@ -42,19 +44,5 @@ impl Pace {
             0 => self.instant_calls,
             _ => self.instant_calls / 2,
         };
-    }
-
-    pub(super) fn instant_calls(&self) -> usize {
-        self.instant_calls
-    }
-
-    /// The jobs beyond its share that the flow may have out, and the records beyond one in each.
-    pub(super) fn ahead(&self) -> usize {
-        self.ahead
-    }
-
-    /// Whether its last call failed slowly. It then borrows no idle slots, which it would not give back.
-    pub(super) fn is_hanging(&self) -> bool {
-        self.hanging
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::{Action, Session, Surroundings};
+use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::engine::commit_limits::CommitLimits;
 use crate::engine::partitions::Phase;
 use crate::engine::{Committed, PartitionId, Settings, StoreRequest};
@@ -93,7 +93,7 @@ impl Session {
         self.take_commit_outcomes(now, &answer.outcomes);
         if !matches!(answer.error.as_ref().map(Error::kind), Some(ErrorKind::Unreachable | ErrorKind::Denied))
         {
-            self.group.standing.note_coordinators_answer();
+            self.group.unanswered_since = None;
         }
         let Some(error) = &answer.error else { return Ok(()) };
         if answer.hopeless {
@@ -104,7 +104,7 @@ impl Session {
             tracing::warn!(%error, skipped, "a commit failed, and will be retried");
         }
         // Before the commit is tried again.
-        self.check_cluster(&outside.cluster_id())
+        self.check_cluster(&outside.consumer().cluster_id())
     }
 
     /// Ends the commit in flight. A partition that has no outcome has failed.

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Action, Session, Surroundings};
+use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::config::Ordering;
 use crate::engine::fetching::{Backlogs, CHECK_INTERVAL, Fetching, MAX_BACKLOGS};
 use crate::engine::lanes::Queue;
@@ -28,8 +28,10 @@ impl Session {
 
     /// How many records of the partition to read now, if any.
     pub(crate) fn records_wanted(&self, id: PartitionId, outside: &impl Surroundings) -> Option<usize> {
-        let fetching =
-            self.partitions[id].fetching.as_ref().filter(|_| outside.has_records(id) && self.has_room(id))?;
+        let fetching = self.partitions[id]
+            .fetching
+            .as_ref()
+            .filter(|_| outside.consumer().has_records(id) && self.has_room(id))?;
         let fitting = self.room(id).min(READ_BYTES) / fetching.largest.saturating_add(RECORD_OVERHEAD);
         Some(fitting.clamp(1, MAX_READ))
     }
@@ -49,7 +51,7 @@ impl Session {
         let size =
             |item: &Fetched| if let Fetched::Record(record) = item { Some(record.size()) } else { None };
         if let Some(fetching) = self.partitions[id].fetching.as_mut().filter(|_| !fetched.is_empty()) {
-            fetching.note_read(outside.has_records(id));
+            fetching.note_read(outside.consumer().has_records(id));
             fetching.largest = fetched.iter().filter_map(size).max().unwrap_or(fetching.largest);
         }
         if let Err(error) = fetched.drain(..).try_for_each(|item| self.take_fetched(now, id, item, outside)) {
@@ -85,9 +87,9 @@ impl Session {
             let is_running_low = self.is_running_low(id);
             // A pause at the moment at which the consumer starts a partition would cancel the start.
             if let Some(fetching) = &mut self.partitions[id].fetching
-                && !(fetching.is_new && outside.is_starting_partitions())
+                && !(fetching.is_new && outside.consumer().is_starting_partitions())
             {
-                backlogs.check(now, id, fetching, outside.has_records(id), is_running_low);
+                backlogs.check(now, id, fetching, outside.consumer().has_records(id), is_running_low);
             }
         }
         let [to_pause, to_resume] = backlogs.rotate(now);
@@ -102,7 +104,12 @@ impl Session {
     /// A worker with few partitions, or with no backlog, needs no checks.
     pub(super) fn has_many_backlogs(&self, outside: &impl Surroundings) -> bool {
         self.partitions.ids().any(|id| self.partitions[id].fetching.as_ref().is_some_and(Fetching::is_paused))
-            || self.partitions.ids().filter(|&id| outside.has_records(id)).nth(MAX_BACKLOGS).is_some()
+            || self
+                .partitions
+                .ids()
+                .filter(|&id| outside.consumer().has_records(id))
+                .nth(MAX_BACKLOGS)
+                .is_some()
     }
 
     pub(super) fn add_bytes(&mut self, id: PartitionId, bytes: usize) {

@@ -76,8 +76,8 @@ pub(crate) enum Action {
     SetConcurrency(usize),
 }
 
-/// Questions that are answered from this process's own memory or disk, with no wait for the network.
-pub(crate) trait Surroundings {
+/// What the consumer knows, with no wait for the network.
+pub(crate) trait ConsumerFacts {
     /// Whether the consumer may have records of the partition waiting.
     fn has_records(&self, partition: PartitionId) -> bool;
     /// Whether the consumer has yet to start fetching the partitions that it was last given.
@@ -88,7 +88,11 @@ pub(crate) trait Surroundings {
     fn member_id(&self) -> String;
     /// The cluster that the consumer last heard from. Empty if that is not known.
     fn cluster_id(&self) -> String;
+}
 
+/// Questions that are answered from this process's own memory or disk.
+pub(crate) trait Surroundings {
+    fn consumer(&self) -> &impl ConsumerFacts;
     fn has_entry(&self, record: &RecordId) -> Result<bool, Error>;
     /// The last commit that the store was told to remember, if it is for this life of the topic.
     fn remembered_commit(&self, partition: &TopicPartition, log: LogId) -> Result<Option<Commit>, Error>;

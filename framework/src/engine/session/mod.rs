@@ -25,7 +25,7 @@ use slab::Slab;
 
 pub(crate) use self::commands::{Command, ParkOrder};
 use self::commits::Commits;
-pub(crate) use self::messages::{Action, Ended, Event, Surroundings};
+pub(crate) use self::messages::{Action, ConsumerFacts, Ended, Event, Surroundings};
 use self::outcomes::PendingWrite;
 use self::rebalances::{Answering, Group};
 use self::status::Logs;
@@ -88,12 +88,12 @@ impl Session {
     pub(crate) fn new(settings: Settings, lane_key: Option<LaneKeyFn>, now: Instant) -> Self {
         Self {
             lane_key,
-            group: Group::new(now),
+            group: Group::new(now, None),
             surveys: Surveys::new(&settings, now),
             partitions: Partitions::default(),
             lanes: Lanes::new(),
             scheduler: Scheduler::new(&settings, now),
-            policy: Policy::new(&settings, now),
+            policy: Policy::new(&settings),
             commits: Commits::new(&settings, now),
             store: StoreState::default(),
             watched: BTreeSet::new(),
@@ -170,12 +170,8 @@ impl Session {
     /// Takes the partition and offset of a call that still blocks its thread, if there is one.
     pub(crate) fn end(self, still_blocking: Option<(PartitionId, i64)>) -> Ended {
         let stuck = still_blocking.map(|(id, offset)| {
-            let message = format!(
-                "the handler still blocks its thread on {}:{offset} after the drain, and cannot be stopped; give \
-                 blocking calls a time-out of their own, or raise drain_timeout",
-                self.partitions.name(id),
-            );
-            Error::new(ErrorKind::Stuck, message)
+            let name = self.partitions.name(id);
+            stuck(&format!("still blocks its thread on {name}:{offset} after the drain"), "drain_timeout")
         });
         let owed_a_hook = self.owed_a_hook();
         // A stuck call matters most, since the process may not be able to end by itself.
@@ -202,13 +198,12 @@ impl Session {
             }
             Event::Blocked { partition, offset, age } => {
                 self.blocked.get_or_insert(partition);
-                let message = format!(
-                    "the handler has blocked its thread for {}s on {}:{offset}, and cannot be stopped; give blocking \
-                     calls a time-out of their own, or raise handler_timeout",
+                let how = format!(
+                    "has blocked its thread for {}s on {}:{offset}",
                     age.as_secs(),
-                    self.partitions.name(partition),
+                    self.partitions.name(partition)
                 );
-                return Err(Error::new(ErrorKind::Stuck, message));
+                return Err(stuck(&how, "handler_timeout"));
             }
         }
         Ok(())
@@ -257,7 +252,7 @@ impl Session {
             return Ok(());
         }
         self.warn_if_idle(now, outside);
-        self.check_cluster(&outside.cluster_id())?;
+        self.check_cluster(&outside.consumer().cluster_id())?;
         self.check_coordinator(now);
         self.survey_if_due(now);
         self.subscribe_if_due(outside);
@@ -294,4 +289,9 @@ impl Session {
     pub(crate) fn is_stopping(&self) -> bool {
         self.stop_deadline.is_some()
     }
+}
+
+fn stuck(how: &str, setting: &str) -> Error {
+    let mend = format!("give blocking calls a time-out of their own, or raise {setting}");
+    Error::new(ErrorKind::Stuck, format!("the handler {how}, and cannot be stopped; {mend}"))
 }

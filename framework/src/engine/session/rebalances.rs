@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::status::log_rebalance;
-use super::{Action, Session, Surroundings};
+use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::engine::fetching::Fetching;
-use crate::engine::group::Standing;
 use crate::engine::{Absence, PartitionId, Rebalance, Starts};
 use crate::model::{Error, TopicPartition};
 
@@ -15,9 +14,12 @@ const IDLE_WARNING_AFTER: Duration = Duration::from_secs(5);
 const JOIN_WARNING_AFTER: Duration = Duration::from_secs(10);
 const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Group {
-    pub(super) standing: Standing,
+    /// Why the worker is out of its group, and since when.
+    pub(super) absence: Option<(Absence, Instant)>,
+    /// Since when a commit has been waiting for the coordinator.
+    pub(super) unanswered_since: Option<Instant>,
     pub(super) answering: Answering,
     /// While the consumer is of no more use: when to open another.
     pub(super) reopen_at: Option<Instant>,
@@ -25,8 +27,9 @@ pub(super) struct Group {
     pub(super) warning: Option<(Instant, Idleness)>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub(super) enum Answering {
+    #[default]
     Nothing,
     /// The hook runs, and then the look-up of this number.
     Assignment(u64),
@@ -44,17 +47,18 @@ pub(super) enum Idleness {
 }
 
 impl Group {
-    pub(super) fn new(now: Instant) -> Self {
+    /// For a consumer that has just been opened.
+    pub(super) fn new(now: Instant, absence: Option<(Absence, Instant)>) -> Self {
         Self {
-            standing: Standing::default(),
-            answering: Answering::Nothing,
-            reopen_at: None,
-            warning: Self::first_warning(now),
+            absence,
+            warning: Some((now + JOIN_WARNING_AFTER, Idleness::NeverAnswered)),
+            ..Self::default()
         }
     }
 
-    pub(super) fn first_warning(now: Instant) -> Option<(Instant, Idleness)> {
-        Some((now + JOIN_WARNING_AFTER, Idleness::NeverAnswered))
+    /// The time of an absence runs on for as long as its cause is the same.
+    pub(super) fn note_absence(&mut self, now: Instant, absence: Absence) {
+        self.absence = self.absence.filter(|&(before, _)| before == absence).or(Some((absence, now)));
     }
 }
 
@@ -64,12 +68,13 @@ impl Session {
         if !self.can_join() {
             return;
         }
+        self.group.unanswered_since = None;
         match rebalance {
-            Rebalance::Assign(_) => self.group.standing.note_joined(),
-            Rebalance::Lose(_) if outside.member_id().is_empty() => {
-                self.group.standing.note_absence(now, Absence::SessionExpired);
+            Rebalance::Assign(_) => self.group.absence = None,
+            Rebalance::Lose(_) if outside.consumer().member_id().is_empty() => {
+                self.group.note_absence(now, Absence::SessionExpired);
             }
-            Rebalance::Lose(_) | Rebalance::Revoke(_) => self.group.standing.note_coordinators_answer(),
+            Rebalance::Lose(_) | Rebalance::Revoke(_) => {}
         }
         self.begin_rebalance(now, rebalance);
     }
@@ -108,7 +113,7 @@ impl Session {
         }
         // The two clients have connections of their own, and may reach another cluster at different times.
         self.check_cluster(&starts.cluster_id)?;
-        self.check_cluster(&outside.cluster_id())?;
+        self.check_cluster(&outside.consumer().cluster_id())?;
         // All that can fail comes first, so that no assignment is left half done.
         let mut found = Vec::new();
         for (name, commit) in starts.commits {
@@ -182,13 +187,13 @@ impl Session {
                 None
             }
             // Under this protocol, librdkafka does not report an empty first assignment.
-            Idleness::NeverAnswered if new_protocol && (has_no_topic || outside.is_member()) => {
+            Idleness::NeverAnswered if new_protocol && (has_no_topic || outside.consumer().is_member()) => {
                 self.counts.rebalances += 1;
-                self.group.standing.note_joined();
+                self.group.absence = None;
                 (!has_no_topic).then_some((now + IDLE_WARNING_AFTER, Idleness::GivenNothing))
             }
             Idleness::NeverAnswered => {
-                let cause = match self.group.standing.absence() {
+                let cause = match self.absence() {
                     Some(absence) => absence.explain(),
                     None if has_no_topic => "no topic matches the patterns",
                     None if new_protocol => {

@@ -4,11 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::rebalances::{Answering, Group};
 use super::surveys::Subscribing;
-use super::{Action, Session, Surroundings};
-use crate::engine::group::ASSUMED_SESSION;
+use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::engine::{Absence, Rebalance};
 use crate::model::Error;
 
+/// Under the consumer protocol only the broker knows the session time-out. This is its default.
+const ASSUMED_SESSION: Duration = Duration::from_secs(45);
+/// Longer than the 60 seconds that a broker allows a session by default. A member that outlasts this is alive.
+const INSTANCE_ID_PATIENCE: Duration = Duration::from_secs(75);
 /// The time between two tries at an instance id that is in use.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -29,9 +32,13 @@ impl Session {
             return Ok(());
         }
         // Another cluster refuses a member that it has never seen, and that would hide the cause.
-        self.check_cluster(&outside.cluster_id())?;
-        let absence = absence.filter(|_| !self.group.standing.has_waited_in_vain(now)).ok_or(error)?;
-        self.abandon_consumer(now, absence);
+        self.check_cluster(&outside.consumer().cluster_id())?;
+        if let Some((Absence::InstanceIdInUse, since)) = self.group.absence
+            && now >= since + INSTANCE_ID_PATIENCE
+        {
+            return Err(error);
+        }
+        self.abandon_consumer(now, absence.ok_or(error)?);
         Ok(())
     }
 
@@ -39,9 +46,10 @@ impl Session {
     /// though the group has long given them to others.
     pub(super) fn check_coordinator(&mut self, now: Instant) {
         if self.commits.is_in_flight() {
-            self.group.standing.note_commit_in_flight(now);
+            self.group.unanswered_since.get_or_insert(now);
         }
-        if self.settings.new_protocol && self.group.standing.is_cut_off(now) {
+        let is_cut_off = self.group.unanswered_since.is_some_and(|since| now >= since + ASSUMED_SESSION);
+        if self.settings.new_protocol && is_cut_off {
             tracing::warn!(silence = ?ASSUMED_SESSION, "the group's coordinator does not answer commits");
             self.abandon_consumer(now, Absence::SessionExpired);
         }
@@ -55,17 +63,17 @@ impl Session {
             self.begin_rebalance(now, Rebalance::Lose(lost));
         } else if reopen_at <= now {
             self.actions.push_back(Action::ReplaceConsumer);
-            self.group.reopen_at = None;
-            self.group.warning = Group::first_warning(now);
+            self.group = Group::new(now, self.group.absence);
             self.surveys.subscribing = Subscribing::Due;
         }
     }
 
     fn abandon_consumer(&mut self, now: Instant, absence: Absence) {
-        if self.group.standing.absence() != Some(absence) {
+        if self.absence() != Some(absence) {
             tracing::warn!(group = self.settings.group, "{}", absence.explain());
         }
-        self.group.standing.note_absence(now, absence);
+        self.group.note_absence(now, absence);
+        self.group.unanswered_since = None;
         if self.commits.is_in_flight() {
             self.take_commit_outcomes(now, &[]);
         }

@@ -57,7 +57,7 @@ impl Session {
 
     /// Why the worker is out of its group, if it knows.
     pub(crate) fn absence(&self) -> Option<Absence> {
-        self.group.standing.absence()
+        self.group.absence.map(|(absence, _)| absence)
     }
 
     pub(super) fn log_outage(&mut self, now: Instant) {

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Action, Session, Surroundings};
+use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::config::Ordering;
 use crate::engine::group::{Owners, TopicChange, Topics};
 use crate::engine::{Members, Settings, Survey};
@@ -69,7 +69,7 @@ impl Session {
     pub(super) fn subscribe_if_due(&mut self, outside: &impl Surroundings) {
         let is_due = match self.surveys.subscribing {
             Subscribing::AfterListing | Subscribing::Done => false,
-            Subscribing::AfterLeaving => outside.member_id().is_empty(),
+            Subscribing::AfterLeaving => outside.consumer().member_id().is_empty(),
             Subscribing::Due => true,
         };
         if is_due && self.can_join() {
@@ -155,7 +155,9 @@ impl Session {
             return;
         }
         let Surveys { owners, topics, .. } = &mut self.surveys;
-        let Some(unowned) = owners.observe(now, members, &outside.member_id(), topics.partitions()) else {
+        let Some(unowned) =
+            owners.observe(now, members, &outside.consumer().member_id(), topics.partitions())
+        else {
             return;
         };
         let (topic, partition) = unowned[0];

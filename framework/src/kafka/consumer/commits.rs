@@ -92,7 +92,7 @@ impl Commits {
         &self,
         partitions: &[TopicPartition],
     ) -> Result<Vec<(TopicPartition, Option<Commit>)>, Error> {
-        let explain = |error| self.0.context().base.explain("read the group's commits", error);
+        let explain = |error| self.0.context().explain("read the group's commits", error);
         let list = self.0.committed_offsets(offsets::list(partitions), BLOCKING_TIMEOUT).map_err(explain)?;
         // SAFETY: the list is alive.
         let commits = unsafe { offsets::read(list.ptr()) }.into_iter().map(|listed| match listed.error {

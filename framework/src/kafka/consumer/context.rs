@@ -5,30 +5,21 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use rdkafka::client::OAuthToken;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, RebalanceProtocol};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::KafkaResult;
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::{Client, offsets};
-use crate::Connection;
 use crate::engine::Rebalance;
 use crate::kafka::client::Context;
 
-pub(super) struct GroupContext {
-    pub(super) base: Context,
+#[derive(Default)]
+pub(super) struct Rebalances {
     /// The first is the one being answered.
-    pub(super) rebalances: Mutex<VecDeque<Rebalance>>,
+    pub(super) unanswered: Mutex<VecDeque<Rebalance>>,
     /// Once the driver has gone, rebalances are answered on the spot.
     pub(super) closing: AtomicBool,
-}
-
-impl GroupContext {
-    pub(super) fn new(connection: &Connection) -> Self {
-        Self { base: Context::new(connection), rebalances: Mutex::default(), closing: AtomicBool::new(false) }
-    }
 }
 
 /// Answers with no offsets, for a consumer that will read nothing more.
@@ -54,7 +45,7 @@ fn is_cooperative(client: &Client) -> bool {
     matches!(client.rebalance_protocol(), RebalanceProtocol::Cooperative)
 }
 
-impl ConsumerContext for GroupContext {
+impl ConsumerContext for Context<Rebalances> {
     fn rebalance(&self, client: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
         // SAFETY: the list is valid during the callback.
         let partitions =
@@ -64,32 +55,10 @@ impl ConsumerContext for GroupContext {
             _ if client.assignment_lost() => Rebalance::Lose(partitions),
             _ => Rebalance::Revoke(partitions),
         };
-        if self.closing.load(Ordering::Acquire) {
+        if self.events.closing.load(Ordering::Acquire) {
             dismiss(client, &rebalance);
         } else {
-            self.rebalances.lock().push_back(rebalance);
+            self.events.unanswered.lock().push_back(rebalance);
         }
-    }
-}
-
-impl ClientContext for GroupContext {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = <Context>::ENABLE_REFRESH_OAUTH_TOKEN;
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // A fatal error is also returned by the next poll, and the worker may get past it.
-        let level = if facility == "FATAL" { RDKafkaLogLevel::Debug } else { level };
-        self.base.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.base.error(error, reason);
-    }
-
-    fn stats_raw(&self, statistics: &[u8]) {
-        self.base.stats_raw(statistics);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.base.generate_oauth_token(config)
     }
 }

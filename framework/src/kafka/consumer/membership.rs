@@ -5,9 +5,9 @@ use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use super::Consumer;
+use super::{Consumer, Reader};
 use crate::Error;
-use crate::engine::Absence;
+use crate::engine::{Absence, ConsumerFacts, PartitionId};
 use crate::kafka::ids;
 
 impl Consumer {
@@ -20,31 +20,6 @@ impl Consumer {
         }
         let topics: Vec<_> = topics.iter().map(String::as_str).collect();
         self.client.subscribe(&topics).map_err(|error| self.explain("join", error))
-    }
-
-    /// Whether the group has admitted this consumer. This waits for librdkafka's main thread, and not for a broker.
-    pub(crate) fn is_member(&self) -> bool {
-        // SAFETY: the client is alive, and the metadata is ours, and is read before it is destroyed.
-        unsafe {
-            let metadata = sys::rd_kafka_consumer_group_metadata(self.client.client().native_ptr());
-            if metadata.is_null() {
-                return false;
-            }
-            let generation = sys::rd_kafka_consumer_group_metadata_generation_id(metadata);
-            sys::rd_kafka_consumer_group_metadata_destroy(metadata);
-            generation > 0
-        }
-    }
-
-    /// Under the classic protocol, this is empty once the consumer has left the group or lost its session. It waits
-    /// for librdkafka's main thread, and not for a broker.
-    pub(crate) fn member_id(&self) -> String {
-        ids::member_id(self.client.client())
-    }
-
-    /// The id of the cluster that last sent this consumer metadata, or an empty one.
-    pub(crate) fn cluster_id(&self) -> String {
-        ids::cluster_id(self.client.client())
     }
 
     /// If librdkafka has given up for a reason that a new consumer can get past, that reason.
@@ -66,7 +41,7 @@ impl Consumer {
     pub(super) fn check(&self, error: KafkaError) -> Result<(), Error> {
         if let Some((code, reason)) = self.client.client().fatal_error() {
             let doing = format!("stay in the group {}", self.group);
-            return Err(with_mend(self.client.context().base.explain_code(&doing, code, &reason), code));
+            return Err(with_mend(self.client.context().explain_code(&doing, code, &reason), code));
         }
         match error.rdkafka_error_code() {
             Some(
@@ -81,6 +56,38 @@ impl Consumer {
             ) => Err(with_mend(self.explain("join", error), code)),
             _ => Ok(()),
         }
+    }
+}
+
+/// Some of these wait for librdkafka's main thread, but none for a broker.
+impl ConsumerFacts for Consumer {
+    fn has_records(&self, id: PartitionId) -> bool {
+        self.reader(id).is_some_and(Reader::is_ready)
+    }
+
+    fn is_starting_partitions(&self) -> bool {
+        self.starts_are_deferred
+    }
+
+    fn is_member(&self) -> bool {
+        // SAFETY: the client is alive, and the metadata is ours, and is read before it is destroyed.
+        unsafe {
+            let metadata = sys::rd_kafka_consumer_group_metadata(self.client.client().native_ptr());
+            if metadata.is_null() {
+                return false;
+            }
+            let generation = sys::rd_kafka_consumer_group_metadata_generation_id(metadata);
+            sys::rd_kafka_consumer_group_metadata_destroy(metadata);
+            generation > 0
+        }
+    }
+
+    fn member_id(&self) -> String {
+        ids::member_id(self.client.client())
+    }
+
+    fn cluster_id(&self) -> String {
+        ids::cluster_id(self.client.client())
     }
 }
 

@@ -21,7 +21,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{TopicPartitionList, bindings as sys};
 
 pub(crate) use self::commits::Commits;
-use self::context::GroupContext;
+use self::context::Rebalances;
 use self::partition_queue::PartitionQueue;
 use self::queue::Queue;
 use self::reader::Reader;
@@ -32,7 +32,7 @@ use crate::model::Commit;
 use crate::runtime::{DriverWaker, spawn_thread};
 use crate::{Config, Error, ErrorKind, TopicPartition};
 
-type Client = BaseConsumer<GroupContext>;
+type Client = BaseConsumer<client::Context<Rebalances>>;
 
 /// What a worker's consumer sets, unless `[kafka]` says otherwise. The first group cannot be overridden.
 pub const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
@@ -80,7 +80,7 @@ impl Consumer {
         let connection = config.connection();
         let defaults = [&[("group.id", &*config.group)], CONSUMER_DEFAULTS].concat();
         let client: Arc<Client> = client::settings(&connection, Role::Consumer, &defaults)
-            .create_with_context::<_, Client>(GroupContext::new(&connection))
+            .create_with_context::<_, Client>(client::Context::new(&connection))
             .map_err(|error| <client::Context>::quiet(&connection).explain("open the consumer", error))?
             .into();
         let native = client.client().native_ptr();
@@ -131,7 +131,7 @@ impl Consumer {
         if self.is_rebalance_told {
             return None;
         }
-        let rebalance = self.client.context().rebalances.lock().front().cloned();
+        let rebalance = self.client.context().events.unanswered.lock().front().cloned();
         self.is_rebalance_told = rebalance.is_some();
         rebalance
     }
@@ -187,14 +187,6 @@ impl Consumer {
         }
     }
 
-    pub(crate) fn has_records(&self, id: PartitionId) -> bool {
-        self.reader(id).is_some_and(Reader::is_ready)
-    }
-
-    pub(crate) fn is_starting_partitions(&self) -> bool {
-        self.starts_are_deferred
-    }
-
     pub(crate) fn read(&mut self, id: PartitionId, limit: usize, into: &mut Vec<Fetched>) {
         if let Some(Some(reader)) = self.readers.get_mut(id.0)
             && reader.is_ready()
@@ -238,14 +230,14 @@ impl Consumer {
     }
 
     fn note_answered(&mut self) {
-        self.client.context().rebalances.lock().pop_front();
+        self.client.context().events.unanswered.lock().pop_front();
         self.is_rebalance_told = false;
         // Another may be waiting behind it.
         self.waker.wake();
     }
 
     fn explain(&self, doing: &str, error: KafkaError) -> Error {
-        self.client.context().base.explain(&format!("{doing} the group {}", self.group), error)
+        self.client.context().explain(&format!("{doing} the group {}", self.group), error)
     }
 }
 
@@ -253,9 +245,9 @@ impl Drop for Consumer {
     fn drop(&mut self) {
         self.readers.clear();
         // The close waits for the answer to any rebalance.
-        let context = self.client.context();
-        context.closing.store(true, Ordering::Release);
-        let unanswered = std::mem::take(&mut *context.rebalances.lock());
+        let rebalances = &self.client.context().events;
+        rebalances.closing.store(true, Ordering::Release);
+        let unanswered = std::mem::take(&mut *rebalances.unanswered.lock());
         for rebalance in &unanswered {
             context::dismiss(&self.client, rebalance);
         }

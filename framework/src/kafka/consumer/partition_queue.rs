@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer as _;
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
+use rdkafka::{ClientContext as _, bindings as sys};
 
 use super::queue::Queue;
 use super::{BLOCKING_TIMEOUT, Client, bytes, cached_watermarks, headers, is_unreadable, positions};
@@ -120,7 +120,7 @@ impl PartitionQueue {
         if code == Code::PartitionEOF {
             return Some(Fetched::End(offset));
         }
-        let error = self.client.context().base.explain_code(
+        let error = self.client.context().explain_code(
             &format!("read {} at offset {offset}", self.partition),
             code,
             "",
@@ -128,11 +128,7 @@ impl PartitionQueue {
         if is_unreadable(code) {
             return Some(Fetched::Unreadable(error));
         }
-        rdkafka::ClientContext::error(
-            &self.client.context().base,
-            rdkafka::error::KafkaError::MessageConsumption(code),
-            &error.to_string(),
-        );
+        self.client.context().error(KafkaError::MessageConsumption(code), &error.to_string());
         None
     }
 }

@@ -120,7 +120,7 @@ mod tests {
 
     use super::super::{Consumer, positions};
     use super::*;
-    use crate::engine::PartitionId;
+    use crate::engine::{ConsumerFacts, PartitionId};
     use crate::runtime::DriverWaker;
     use crate::{Config, TopicPartition};
 

@@ -15,7 +15,9 @@ use super::history::{Fact, Gauge, Pid, Rare};
 use super::outside::{Outside, TOPIC};
 use super::pool::{Killed, Pool};
 use crate::dead_letters::tables::Memory;
-use crate::engine::{Event, ParkOrder, PartitionId, Session, StoreEvent, Surroundings, Ticket};
+use crate::engine::{
+    ConsumerFacts, Event, ParkOrder, PartitionId, Session, StoreEvent, Surroundings, Ticket,
+};
 use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
 use crate::status::{DeadLetterCounts, PartitionState, Status};
 
@@ -247,7 +249,7 @@ impl Worker {
     }
 }
 
-impl Surroundings for View<'_> {
+impl ConsumerFacts for View<'_> {
     fn has_records(&self, id: PartitionId) -> bool {
         let Self(outside, _, consumer, _) = self;
         consumer.number_of(id).is_some_and(|partition| consumer.has_records(outside, partition))
@@ -267,6 +269,12 @@ impl Surroundings for View<'_> {
 
     fn cluster_id(&self) -> String {
         self.0.plan.settings.cluster_id.clone()
+    }
+}
+
+impl Surroundings for View<'_> {
+    fn consumer(&self) -> &impl ConsumerFacts {
+        self
     }
 
     fn has_entry(&self, record: &RecordId) -> Result<bool, Error> {

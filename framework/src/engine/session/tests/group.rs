@@ -280,3 +280,26 @@ fn a_stop_waits_for_a_revocation_hook_that_has_begun_but_only_for_the_drain() {
     bench.handle(Event::HookEnded);
     assert!(bench.session.has_stopped(bench.now));
 }
+
+#[test]
+fn the_wait_for_an_instance_id_does_not_count_an_earlier_absence() {
+    let mut bench = Bench::new(Settings::for_tests());
+    for absence in [Absence::SessionExpired, Absence::InstanceIdInUse, Absence::InstanceIdInUse] {
+        bench.handle(Event::ConsumerFailed(Error::new(ErrorKind::Kafka, "refused"), Some(absence)));
+        assert!(has!(bench.actions_after(60 * SECONDS), Action::ReplaceConsumer));
+    }
+    bench.assign(FIRST, None);
+    assert_eq!(bench.session.absence(), None);
+}
+
+#[test]
+fn an_answer_from_the_coordinator_ends_its_silence() {
+    let mut bench = Bench::settled(Settings { new_protocol: true, ..Settings::for_tests() });
+    bench.finish_one(5);
+    for _ in 0..4 {
+        bench.actions_after(SECONDS);
+        bench.actions_after(SECONDS);
+        assert!(!has!(bench.actions_after(30 * SECONDS), Action::RunRevokedHook(_)));
+        bench.answer_commit(CommitOutcome::Failed);
+    }
+}

@@ -31,7 +31,7 @@ struct Outside {
     is_starting: bool,
 }
 
-impl Surroundings for Outside {
+impl ConsumerFacts for Outside {
     fn has_records(&self, _: PartitionId) -> bool {
         true
     }
@@ -50,6 +50,12 @@ impl Surroundings for Outside {
 
     fn cluster_id(&self) -> String {
         self.cluster_id.clone()
+    }
+}
+
+impl Surroundings for Outside {
+    fn consumer(&self) -> &impl ConsumerFacts {
+        self
     }
 
     fn has_entry(&self, _: &RecordId) -> Result<bool, Error> {
