@@ -3,7 +3,6 @@
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 
-pub(crate) use crate::model::Throttle;
 use crate::{Error, ErrorKind};
 
 /// Wakes the driver. That is cheap while it is awake, and is not lost if it is about to sleep.

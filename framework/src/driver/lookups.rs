@@ -14,11 +14,14 @@ use crate::admin::{Admin, GroupState, Topic};
 use crate::config::Subscription;
 use crate::engine::{Event, Members, Shape, Starts, Survey};
 use crate::kafka::Commits;
-use crate::runtime::{Throttle, blocking};
+use crate::model::Throttle;
+use crate::runtime::blocking;
 use crate::{Error, ErrorKind, TopicPartition};
 
 const LOOKUP_PAUSE: Duration = Duration::from_millis(200);
 const EXTENTS_PAUSE: Duration = Duration::from_secs(4);
+
+type Extents = BTreeMap<(String, i32), Range<i64>>;
 
 pub(crate) type Hook = Arc<dyn Fn(Vec<TopicPartition>) -> BoxFuture<'static, ()> + Send + Sync>;
 
@@ -42,7 +45,7 @@ pub(super) struct Lookups {
     look_up: Option<AbortHandle>,
     /// Where each partition starts and ends. The consumer learns that only by fetching, which stops just when the
     /// lag matters.
-    pub(super) extents: Arc<Mutex<BTreeMap<(String, i32), Range<i64>>>>,
+    pub(super) extents: Arc<Mutex<Extents>>,
     asking_extents: Option<AbortHandle>,
 }
 

@@ -21,9 +21,7 @@ pub(crate) struct Mailbox {
 pub(crate) enum Message {
     Event(Event),
     /// Answered once all earlier messages have taken effect.
-    Status(oneshot::Sender<Status>),
-    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only the probes ask"))]
-    Absence(oneshot::Sender<Option<Absence>>),
+    Status(oneshot::Sender<(Status, Option<Absence>)>),
     /// Answered once the store has been sent the record.
     Park(ParkOrder, oneshot::Sender<Option<RecordId>>),
 }

@@ -17,7 +17,7 @@ pub(crate) use self::lookups::{Hook, Hooks, run_hook};
 pub(crate) use self::mailbox::{Mailbox, Message};
 use crate::admin::Admin;
 use crate::dead_letters::Store;
-use crate::engine::{Ended, Event, Fetched, ParkOrder, Report, Session};
+use crate::engine::{Ended, Event, Fetched, ParkOrder, Session};
 use crate::kafka::Consumer;
 use crate::pool::Pool;
 use crate::telemetry::Metrics;
@@ -89,7 +89,9 @@ impl Driver {
         loop {
             let now = Instant::now();
             self.take_messages(now);
-            let moving = self.take_reports(now, &mut reports);
+            self.pool.collect(&mut reports);
+            let moving = !reports.is_empty();
+            reports.drain(..).for_each(|report| self.session.handle_report(now, report));
             self.park_as_ordered(now);
             self.poll_consumer(now, false);
             self.read(now, &mut fetched);
@@ -122,21 +124,10 @@ impl Driver {
         while let Ok(message) = self.messages.try_recv() {
             match message {
                 Message::Event(event) => self.handle(now, event),
-                Message::Status(answer) => drop(answer.send(self.status(now))),
-                Message::Absence(answer) => drop(answer.send(self.session.absence())),
+                Message::Status(answer) => drop(answer.send((self.status(now), self.session.absence()))),
                 Message::Park(order, answer) => self.park_orders.push((order, answer)),
             }
         }
-    }
-
-    /// Returns whether there were any.
-    fn take_reports(&mut self, now: Instant, reports: &mut Vec<Report>) -> bool {
-        self.pool.collect(reports);
-        let any = !reports.is_empty();
-        for report in reports.drain(..) {
-            self.session.handle_report(now, report);
-        }
-        any
     }
 
     fn park_as_ordered(&mut self, now: Instant) {

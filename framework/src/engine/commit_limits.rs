@@ -20,7 +20,7 @@ pub(super) struct CommitLimits {
     /// The longest metadata to send, and until when that holds.
     shortened: Option<(usize, Instant)>,
     /// The least time from one commit to the next.
-    gap: Duration,
+    pub(super) gap: Duration,
 }
 
 impl CommitLimits {
@@ -29,10 +29,6 @@ impl CommitLimits {
             Some((limit, until)) if now < until => limit,
             _ => CompletionMap::MAX_LEN,
         }
-    }
-
-    pub(super) fn gap(&self) -> Duration {
-        self.gap
     }
 
     pub(super) fn note_too_long(&mut self, now: Instant, refused: usize) {
@@ -73,7 +69,7 @@ mod tests {
     fn the_gap_settles_above_what_the_broker_allows_and_ends_with_the_throttling() {
         let (mut limits, mut refused) = (CommitLimits::default(), 0);
         for _ in 0..1000 {
-            if limits.gap() < Duration::from_millis(250) {
+            if limits.gap < Duration::from_millis(250) {
                 limits.note_throttled();
                 refused += 1;
             } else {
@@ -82,6 +78,6 @@ mod tests {
         }
         assert!(refused < 30, "{refused}");
         (0..500).for_each(|_| limits.note_accepted());
-        assert_eq!(limits.gap(), Duration::ZERO);
+        assert_eq!(limits.gap, Duration::ZERO);
     }
 }

@@ -51,9 +51,9 @@ impl Handle {
     /// Says why the worker cannot do its work now, if it cannot. A pause is no fault.
     pub(crate) async fn check_ready(&self) -> Result<(), String> {
         self.check_started().map_err(|error| error.to_string())?;
-        let status = timeout(STUCK_AFTER, self.status()).await.map_err(|_| "the worker's loop is stuck")?;
-        let status = status.map_err(|error| error.to_string())?;
-        let absence = self.mailbox.ask(Message::Absence).await.ok().flatten();
+        let answer = timeout(STUCK_AFTER, self.mailbox.ask(Message::Status)).await;
+        let (status, absence) =
+            answer.map_err(|_| "the worker's loop is stuck")?.map_err(|_| "the worker has ended")?;
         let joins = self.setup.get().is_some_and(|setup| setup.joins);
         let is_restoring =
             status.partitions.iter().any(|partition| partition.state == PartitionState::Restoring);

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::slot::{CallResult, Slot};
 use super::{Shared, Signal};
 use crate::engine::{BatchRun, Job, LaneId, PartitionId, Report};
+use crate::telemetry::Probe;
 use crate::{Batch, BatchHandler};
 
 /// A batch handler, and the limits of its batches.
@@ -49,10 +50,8 @@ impl Slot {
             let offset = records[0].1.offset();
             let batch = Batch::new(records);
             self.note_yield();
-            match self
-                .call(offset, |probe| probe.trace_batch(&batch, || handler.handle(&batch)), |_| {})
-                .await
-            {
+            let handle = |probe: &Probe| probe.trace_batch(&batch, || handler.handle(&batch));
+            match self.call(offset, handle, |_| {}).await {
                 CallResult::Succeeded => match batch.take_failures() {
                     Ok(named) => run.succeed(named, self.signal.is_raised()),
                     Err(failure) => run.fail(&failure.summarize()),

@@ -97,14 +97,8 @@ impl Slot {
             };
             record.set_delivery(attempt, replay);
             record.signal = Some(self.signal.clone());
-            match self
-                .call(
-                    record.offset(),
-                    |probe| probe.trace(&record, || handler.handle(&record)),
-                    before_waiting,
-                )
-                .await
-            {
+            let handle = |probe: &Probe| probe.trace(&record, || handler.handle(&record));
+            match self.call(record.offset(), handle, before_waiting).await {
                 CallResult::Succeeded => succeeded += 1,
                 CallResult::Failed(failed) => {
                     end = End::Failed(failed);

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 use crate::dead_letters::{Channel, Store};
-use crate::runtime::Throttle;
+use crate::model::Throttle;
 use crate::{Error, Exhausted};
 
 const PAGE: usize = 256;

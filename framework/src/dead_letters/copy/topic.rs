@@ -9,7 +9,7 @@ use super::setup::Unfit;
 use super::sink::Sink;
 use crate::admin::{Admin, Topic};
 use crate::kafka::Scanner;
-use crate::runtime::Throttle;
+use crate::model::Throttle;
 use crate::{Config, Error, ErrorKind, TopicPartition};
 
 /// A request to a broker that has just died waits for long, where a new one is answered. So a look at the copy is

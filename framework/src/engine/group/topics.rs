@@ -42,9 +42,8 @@ pub(crate) enum TopicChange {
 
 impl Topics {
     pub(crate) fn new(names: &[String]) -> Self {
-        Self(
-            names.iter().map(|name| (name.clone(), Known { is_named: true, state: State::Unseen })).collect(),
-        )
+        let named = |name: &String| (name.clone(), Known { is_named: true, state: State::Unseen });
+        Self(names.iter().map(named).collect())
     }
 
     /// What to subscribe to.

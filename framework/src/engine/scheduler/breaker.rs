@@ -33,7 +33,7 @@ pub(in crate::engine) struct Breaker {
     /// The newest job that failed while the breaker was closed.
     last_failed_job: u64,
     /// Otherwise its flows left, or had nothing more to probe with, and the outage may well go on.
-    closed_by_success: bool,
+    pub(in crate::engine) closed_by_success: bool,
 }
 
 #[derive(Debug)]
@@ -120,10 +120,6 @@ impl Breaker {
                 self.open = None;
             }
         }
-    }
-
-    pub(in crate::engine) fn was_closed_by_success(&self) -> bool {
-        self.closed_by_success
     }
 
     pub(in crate::engine) fn is_tripped(&self, flow: FlowId) -> bool {

@@ -220,7 +220,7 @@ impl Scheduler {
     }
 
     pub(super) fn rate_limit(&self) -> Option<f64> {
-        self.rate.as_ref().map(Rate::limit)
+        self.rate.as_ref().map(|rate| rate.per_second)
     }
 
     pub(super) fn set_rate_limit(&mut self, limit: Option<f64>, now: Instant) {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 /// idle spell buys no burst.
 #[derive(Debug)]
 pub(super) struct Rate {
-    per_second: f64,
+    pub(super) per_second: f64,
     tokens: f64,
     filled: Instant,
 }
@@ -12,10 +12,6 @@ pub(super) struct Rate {
 impl Rate {
     pub(super) fn new(per_second: f64, now: Instant) -> Self {
         Self { per_second, tokens: 1.0, filled: now }
-    }
-
-    pub(super) fn limit(&self) -> f64 {
-        self.per_second
     }
 
     pub(super) fn allowance(&mut self, now: Instant) -> usize {

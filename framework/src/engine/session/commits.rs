@@ -144,7 +144,7 @@ impl Session {
             );
             self.commit_soon();
         } else if outcomes.contains(&CommitOutcome::Throttled) {
-            if self.commits.limits.gap().is_zero() {
+            if self.commits.limits.gap.is_zero() {
                 tracing::warn!(
                     "the broker throttles commits, so they are sent less often; raise commit.every to stay below its limit"
                 );
@@ -253,7 +253,7 @@ impl Session {
         } else {
             pending.then_some(last_sent + self.settings.commit_interval).into_iter().chain(renewal).min()
         };
-        wanted.map(|at| at.max(last_sent + self.commits.limits.gap()))
+        wanted.map(|at| at.max(last_sent + self.commits.limits.gap))
     }
 
     fn send_commit(&mut self, now: Instant) {

@@ -71,7 +71,7 @@ impl Session {
                 partitions = breaker.tripped(),
                 "every call fails, so the circuit breaker has opened; only probes run"
             );
-        } else if breaker.was_closed_by_success() && self.logs.outages.admit(now).is_some() {
+        } else if breaker.closed_by_success && self.logs.outages.admit(now).is_some() {
             tracing::info!("the circuit breaker has closed");
         }
     }

@@ -21,19 +21,15 @@ impl Consumer {
     /// Sends a commit, whose answer comes to [`poll_commit`](Self::poll_commit).
     pub(crate) fn commit(&mut self, commits: &[(TopicPartition, Commit)]) -> Result<(), Error> {
         let list = offsets::list_at(commits.iter().map(|(partition, commit)| (partition, Some(commit))));
-        let native = self.client.client().native_ptr();
+        let (native, queue) = (self.client.client().native_ptr(), self.commits.raw());
         // SAFETY: the list is copied, and the queue is of this client.
-        match unsafe {
-            sys::rd_kafka_commit_queue(native, list.ptr(), self.commits.raw(), None, ptr::null_mut())
+        let code =
+            unsafe { sys::rd_kafka_commit_queue(native, list.ptr(), queue, None, ptr::null_mut()) }.into();
+        if code != Code::NoError {
+            return Err(self.explain("commit for", KafkaError::ConsumerCommit(code)));
         }
-        .into()
-        {
-            Code::NoError => {
-                self.is_committing = true;
-                Ok(())
-            }
-            code => Err(self.explain("commit for", KafkaError::ConsumerCommit(code))),
-        }
+        self.is_committing = true;
+        Ok(())
     }
 
     pub(crate) fn poll_commit(&mut self) -> Option<Committed> {
@@ -44,12 +40,10 @@ impl Consumer {
         }
         // SAFETY: the event is ours, and its list is copied before it is destroyed.
         let (overall, listed) = unsafe {
-            let answer = (
-                sys::rd_kafka_event_error(event).into(),
-                offsets::read(sys::rd_kafka_event_topic_partition_list(event)),
-            );
+            let overall: Code = sys::rd_kafka_event_error(event).into();
+            let listed = offsets::read(sys::rd_kafka_event_topic_partition_list(event));
             sys::rd_kafka_event_destroy(event);
-            answer
+            (overall, listed)
         };
         self.is_committing = false;
         if self.starts_are_deferred {

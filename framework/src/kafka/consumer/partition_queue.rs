@@ -120,11 +120,8 @@ impl PartitionQueue {
         if code == Code::PartitionEOF {
             return Some(Fetched::End(offset));
         }
-        let error = self.client.context().explain_code(
-            &format!("read {} at offset {offset}", self.partition),
-            code,
-            "",
-        );
+        let doing = format!("read {} at offset {offset}", self.partition);
+        let error = self.client.context().explain_code(&doing, code, "");
         if is_unreadable(code) {
             return Some(Fetched::Unreadable(error));
         }
