@@ -11,7 +11,7 @@ use crate::Record;
 use crate::dead_letters::Stage;
 use crate::dead_letters::copy::{CopyAnswer, CopyRecord, CopyRequest, CopyRules};
 use crate::dead_letters::tables::Memory;
-use crate::engine::{EntryChange, LaneKey, ReplayAccess, Ticket};
+use crate::engine::{EntryChange, Errors, LaneKey, ReplayAccess, Ticket};
 use crate::simulation::CopyLog;
 
 const MAX_MESSAGE_BYTES: u64 = 64 << 10;
@@ -95,6 +95,15 @@ impl Owner {
         self.keeper.handle(StoreRequest::Write { ticket: Ticket::for_tests(), record, lane, change });
     }
 
+    /// Has the keeper hand out an entry that is due, and no more after that.
+    fn take_out(&mut self, copy: &mut CopyLog) {
+        self.keeper.handle(StoreRequest::Replays(partition(), ReplayAccess::Owned));
+        self.keeper.handle(StoreRequest::ReplayLimit(1));
+        self.settle(copy);
+        assert!(self.events.iter().any(|event| matches!(event, StoreEvent::Due { .. })));
+        self.keeper.handle(StoreRequest::ReplayLimit(0));
+    }
+
     fn has_entry(&self, record: &Record) -> bool {
         self.keeper.ledger.entries.state(&record.id()).unwrap().is_some()
     }
@@ -145,7 +154,9 @@ fn a_parking_that_lands_behind_the_next_fence_does_not_count() {
 fn a_parking_that_lands_in_time_and_again_late_survives_compaction() {
     let copy = &mut CopyLog::default();
     let mut frozen = Owner::restored(7, copy);
-    frozen.park(record());
+    // A held entry with nothing before it would be rewritten anyway.
+    let errors = Errors { first: "no".into(), last: "no".into() };
+    frozen.write(record(), None, EntryChange::Park { stored: false, calls: 1, errors, delay: None });
     let parking = frozen.next_write(copy).unwrap();
     land(&parking, copy);
     // The successor finds the entry, and commits past its record without a call.
@@ -245,4 +256,36 @@ fn late_fences_never_outrank_the_present_owner() {
     present.park(record());
     present.settle(copy);
     assert!(Owner::restored(8, copy).has_entry(&record()));
+}
+
+#[test]
+fn nothing_is_written_to_the_copy_without_a_lease() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::restored(7, copy);
+    owner.now.instant += Duration::from_secs(2);
+    owner.park(record());
+    assert_eq!(owner.next_write(copy), None);
+    owner.keeper.handle(StoreRequest::Confirmed(owner.now.instant));
+    assert!(owner.next_write(copy).is_some());
+}
+
+#[test]
+fn a_late_update_from_an_earlier_owner_brings_back_no_entry_that_has_succeeded() {
+    let copy = &mut CopyLog::default();
+    let parking = |stored, calls| {
+        let errors = Errors { first: "no".into(), last: "no".into() };
+        EntryChange::Park { stored, calls, errors, delay: Some(Duration::ZERO) }
+    };
+    let mut frozen = Owner::restored(7, copy);
+    frozen.write(record(), None, parking(false, 1));
+    frozen.take_out(copy);
+    frozen.write(record(), None, parking(true, 2));
+    let late = frozen.next_write(copy).unwrap();
+
+    let mut successor = Owner::restored(8, copy);
+    successor.take_out(copy);
+    successor.write(record(), None, EntryChange::Remove);
+    successor.settle(copy);
+    land(&late, copy);
+    assert!(!Owner::restored(8, copy).has_entry(&record()));
 }

@@ -193,6 +193,15 @@ fn marks_do_not_skip_the_records_of_a_log_that_was_cut_and_refilled() {
 }
 
 #[test]
+fn marks_beyond_the_end_of_the_log_skip_nothing_that_is_written_there_later() {
+    let mut tracker = Tracker::resume(None, LOG);
+    read(&mut tracker, 100..=500, |offset| offset > 100);
+    let mut heir = Tracker::resume(tracker.commit(None, CompletionMap::MAX_LEN).as_ref(), LOG);
+    heir.see_end(150);
+    assert!(matches!(heir.see(150, -1), Sighting::New(_)));
+}
+
+#[test]
 fn neither_a_gap_nor_the_records_behind_a_stuck_one_cost_memory() {
     let mut tracker = Tracker::resume(None, LOG);
     read(&mut tracker, [0, 1, 5, 1_000_000].into_iter(), |_| false);

@@ -6,6 +6,8 @@
 mod breaker;
 mod pace;
 mod rate;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};

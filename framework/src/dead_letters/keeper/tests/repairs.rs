@@ -3,6 +3,7 @@
 use futures_util::FutureExt;
 
 use super::*;
+use crate::dead_letters::change::Change;
 use crate::dead_letters::format::State;
 use crate::dead_letters::repair::{Correction, DeadLetter, Discard, Filter, Outcome, Replay};
 use crate::dead_letters::{Channel, Store};
@@ -295,4 +296,18 @@ fn a_barrier_waits_until_a_new_copy_has_its_partition() {
     owner.keeper.hear(CopyAnswer::Produced(land(&fence, copy)));
     owner.settle(copy);
     assert!(barrier.now_or_never().unwrap().is_ok());
+}
+
+#[test]
+fn an_entry_whose_replay_is_running_is_not_discarded() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::restored(100, copy);
+    owner.park_and_export(&at(1), copy);
+    owner.take_out(copy);
+    let targets = Targets { changes: vec![Change::new(at(1).id(), Outcome::Running, 0)], stage: None };
+    let (reply, mut answer) = tokio::sync::oneshot::channel();
+    owner.keeper.handle(Request::Command(Command::Discard(targets, reply)));
+    owner.settle(copy);
+    assert_eq!(answer.try_recv().unwrap().unwrap()[0].outcome, Outcome::Running);
+    assert!(owner.has_entry(&at(1)));
 }

@@ -2,48 +2,6 @@
 
 use super::*;
 
-const SECONDS: Duration = Duration::from_secs(1);
-
-impl Bench {
-    /// Lets this long pass, polls, and takes the actions since the last time.
-    fn actions_after(&mut self, delay: Duration) -> Vec<Action> {
-        self.now += delay;
-        self.poll();
-        std::iter::from_fn(|| self.session.poll_action()).collect()
-    }
-
-    fn actions(&mut self) -> Vec<Action> {
-        self.actions_after(Duration::ZERO)
-    }
-
-    /// Owns the first partition at offset 5, and has been asked for a survey.
-    fn settled(settings: Settings) -> Self {
-        let mut bench = Self::new(settings);
-        bench.assign_at(FIRST, Some(Commit::plain(5)));
-        let assignment = Assignment { partition: name(FIRST), number: 1 };
-        bench.handle(Event::Store(StoreEvent::Restored(assignment, Restored::default())));
-        bench.actions_after(SECONDS);
-        bench
-    }
-
-    fn survey(&mut self, log: LogId, members: Option<Members>) {
-        let topics = [("orders".into(), Some(Shape { log, partitions: 2 }))].into();
-        self.handle(Event::Surveyed(Ok(Survey { topics, members, ..Survey::default() })));
-    }
-
-    fn finish_one(&mut self, offset: i64) {
-        self.read(FIRST, offset);
-        let jobs = self.poll();
-        self.end(&jobs[0], None);
-    }
-}
-
-macro_rules! has {
-    ($actions:expr, $pattern:pat $(if $guard:expr)?) => {
-        $actions.iter().any(|action| matches!(action, $pattern $(if $guard)?))
-    };
-}
-
 #[test]
 fn a_revocation_is_answered_after_the_calls_the_commit_and_the_hook() {
     let mut bench = Bench::settled(Settings::for_tests());

@@ -1,7 +1,14 @@
 //! Orders of events that the simulation seldom draws.
 
+macro_rules! has {
+    ($actions:expr, $pattern:pat $(if $guard:expr)?) => {
+        $actions.iter().any(|action| matches!(action, $pattern $(if $guard)?))
+    };
+}
+
 mod group;
 mod load;
+mod records;
 
 use super::*;
 use crate::config::Ordering;
@@ -11,6 +18,7 @@ use crate::status::DeadLetterCounts;
 
 const FIRST: PartitionId = PartitionId(0);
 const SECOND: PartitionId = PartitionId(1);
+const SECONDS: Duration = Duration::from_secs(1);
 const LOG: LogId = LogId(1);
 
 /// A session at a time that stands still, and whatever a test sets its surroundings to.
@@ -29,6 +37,7 @@ struct Outside {
     unreadable: Option<TopicPartition>,
     dead_letters: DeadLetterCounts,
     is_starting: bool,
+    has_entries: bool,
 }
 
 impl ConsumerFacts for Outside {
@@ -59,7 +68,7 @@ impl Surroundings for Outside {
     }
 
     fn has_entry(&self, _: &RecordId) -> Result<bool, Error> {
-        Ok(false)
+        Ok(self.has_entries)
     }
 
     fn remembered_commit(&self, name: &TopicPartition, _: LogId) -> Result<Option<Commit>, Error> {
@@ -134,6 +143,38 @@ impl Bench {
             rebalancing: false,
             hopeless: false,
         }));
+    }
+
+    /// Lets this long pass, polls, and takes the actions since the last time.
+    fn actions_after(&mut self, delay: Duration) -> Vec<Action> {
+        self.now += delay;
+        self.poll();
+        std::iter::from_fn(|| self.session.poll_action()).collect()
+    }
+
+    fn actions(&mut self) -> Vec<Action> {
+        self.actions_after(Duration::ZERO)
+    }
+
+    /// Owns the first partition at offset 5, and has been asked for a survey.
+    fn settled(settings: Settings) -> Self {
+        let mut bench = Self::new(settings);
+        bench.assign_at(FIRST, Some(Commit::plain(5)));
+        let assignment = Assignment { partition: name(FIRST), number: 1 };
+        bench.handle(Event::Store(StoreEvent::Restored(assignment, Restored::default())));
+        bench.actions_after(SECONDS);
+        bench
+    }
+
+    fn survey(&mut self, log: LogId, members: Option<Members>) {
+        let topics = [("orders".into(), Some(Shape { log, partitions: 2 }))].into();
+        self.handle(Event::Surveyed(Ok(Survey { topics, members, ..Survey::default() })));
+    }
+
+    fn finish_one(&mut self, offset: i64) {
+        self.read(FIRST, offset);
+        let jobs = self.poll();
+        self.end(&jobs[0], None);
     }
 
     fn replays(&self, id: PartitionId) -> ReplayAccess {

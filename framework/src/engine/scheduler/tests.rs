@@ -1,0 +1,59 @@
+use super::*;
+
+const FLOWS: [FlowId; 2] = [FlowId(0), FlowId(1)];
+
+/// Both flows are open.
+fn scheduler(settings: &Settings, now: Instant) -> Scheduler {
+    let mut scheduler = Scheduler::new(settings, now);
+    for flow in FLOWS {
+        scheduler.meet(flow);
+        scheduler.open(flow);
+    }
+    scheduler
+}
+
+#[test]
+fn a_batch_is_no_longer_than_the_rate_allows() {
+    let now = Instant::now();
+    let mut scheduler =
+        scheduler(&Settings { batch: 100, rate_limit: Some(100.0), ..Settings::for_tests() }, now);
+    assert_eq!(scheduler.job_length(now + Duration::from_secs(1), FLOWS[0]), 6);
+}
+
+#[test]
+fn no_entry_is_asked_for_while_every_call_fails() {
+    let now = Instant::now();
+    let mut scheduler = scheduler(&Settings::for_tests(), now);
+    assert!(scheduler.replay_limit() > 0);
+    for job in 0..8 {
+        scheduler.breaker.note_failure(now, FLOWS[0], None, job);
+    }
+    assert_eq!(scheduler.replay_limit(), 0);
+}
+
+#[test]
+fn the_share_of_a_flow_that_has_closed_goes_to_the_rest() {
+    let mut scheduler = scheduler(&Settings::for_tests(), Instant::now());
+    let half = scheduler.share();
+    scheduler.close();
+    assert_eq!(scheduler.share(), 2 * half);
+}
+
+#[test]
+fn a_flow_that_was_at_its_limit_when_the_rate_ran_out_goes_first_next_time() {
+    let now = Instant::now();
+    let mut scheduler =
+        scheduler(&Settings { concurrency: 1, rate_limit: Some(1.0), ..Settings::for_tests() }, now);
+    scheduler.flows[0].jobs_out = 1;
+    scheduler.jobs_out = 1;
+    for (flow, lane) in [(FLOWS[0], 0), (FLOWS[1], 1), (FLOWS[1], 2)] {
+        scheduler.join_line(flow, LaneId(lane), false);
+    }
+    assert_eq!(scheduler.next_lane(now), Some(LaneId(1)));
+    scheduler.note_sent(FLOWS[1], 1);
+    assert_eq!(scheduler.next_lane(now), None);
+    for (flow, lane) in FLOWS.into_iter().zip([9, 1]) {
+        scheduler.note_report(flow, Duration::ZERO, &Report::returned(LaneId(lane)));
+    }
+    assert_eq!(scheduler.next_lane(now + Duration::from_secs(1)), Some(LaneId(0)));
+}
