@@ -5,7 +5,7 @@
 //!
 //! Nothing outside this module can write to the [`ledger`]. An entry leaves it in these ways, and in no other:
 //!
-//! - For good, by `CopyProtocol::remove`: its replay has succeeded ([`parking`]), or an operator has discarded it
+//! - For good, by `remove_for_good`: its replay has succeeded ([`parking`]), or an operator has discarded it
 //!   ([`repairing`]). A restore repeats a removal that the copy has missed.
 //! - From this disk only, by the [`protocol`]: a purge drops what the copy has, and a restore drops what the copy
 //!   says that another owner has removed.

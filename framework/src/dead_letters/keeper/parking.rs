@@ -53,7 +53,7 @@ impl Keeper {
             EntryChange::Hold => true,
             EntryChange::Remove | EntryChange::Return { .. } => false,
         };
-        // Only replays make room, so a record that they wait for cannot wait for room.
+        // Only replays make room, and they wait for this record. If it waited for room, neither would ever move.
         if is_fresh && self.owned.get(id.source()).is_some_and(|owned| Some(id.offset()) <= owned.catch_up) {
             return self.park(now, write);
         } else if is_fresh {
@@ -111,7 +111,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// A record from the log is of the topic's newest life.
+    /// Re-creations of the topic are numbered, so that this record sorts after the entries of a deleted namesake.
     fn life_of_parking(&self, state: &State) -> Result<u32, Error> {
         let lane = state.lane.filter(|_| self.rules.strict);
         let last = lane.and_then(|lane| self.ledger.entries.lane(lane).next_back()).transpose()?;
@@ -121,7 +121,7 @@ impl Keeper {
 
     fn settle(&mut self, now: Now, id: &RecordId, state: &State, change: EntryChange) -> Result<(), Error> {
         match change {
-            EntryChange::Remove => self.copy.remove(&mut self.ledger, now, id, state),
+            EntryChange::Remove => self.copy.remove_for_good(&mut self.ledger, now, id, state),
             EntryChange::Park { calls, errors, delay, .. } => {
                 let mut edit = Edit::update(id, state, |state| {
                     state.out = false;

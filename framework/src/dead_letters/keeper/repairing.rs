@@ -61,7 +61,7 @@ impl Keeper {
             let Some(state) = self.state_to_repair(change, targets.stage)? else { continue };
             // First, so that no reader finds the entry gone and its discard unknown.
             self.entries().discards.lock().remember(&change.id);
-            self.copy.remove(&mut self.ledger, now, &change.id, &state)?;
+            self.copy.remove_for_good(&mut self.ledger, now, &change.id, &state)?;
             change.outcome = Outcome::Discarded;
         }
         Ok(targets.changes)

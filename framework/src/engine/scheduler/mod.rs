@@ -66,7 +66,7 @@ pub(super) struct Isolation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// Other calls are still running, and a death would be theirs.
+    /// Other calls must end first, so that a crash can be blamed on the suspect alone.
     Clearing,
     Marking,
     Running,
@@ -90,8 +90,8 @@ impl Scheduler {
         }
     }
 
-    /// Makes room for a flow. One that is not open has no share of its own, but may still run replays.
-    pub(super) fn meet(&mut self, flow: FlowId) {
+    /// Adds a flow that is seen for the first time. One that is not open has no share of its own, but may still run replays.
+    pub(super) fn add(&mut self, flow: FlowId) {
         self.flows.resize_with(self.flows.len().max(flow.0 + 1), Flow::default);
     }
 

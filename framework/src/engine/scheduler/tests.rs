@@ -6,7 +6,7 @@ const FLOWS: [FlowId; 2] = [FlowId(0), FlowId(1)];
 fn scheduler(settings: &Settings, now: Instant) -> Scheduler {
     let mut scheduler = Scheduler::new(settings, now);
     for flow in FLOWS {
-        scheduler.meet(flow);
+        scheduler.add(flow);
         scheduler.open(flow);
     }
     scheduler

@@ -20,7 +20,7 @@ impl Session {
         let id = self.lanes.partition(lane);
         self.lanes.join_line(lane);
         let tasks = self.lanes.tasks(lane, Queue::Fresh);
-        // Every other probe is the first in line, which should be a record that has been tried.
+        // A tripped breaker probes from both ends of the line in turn. Records that have been tried go to the front.
         let is_next_probe = self.is_tripped(id) && tasks.front().is_some_and(|task| task.calls > 0);
         let is_hot =
             self.scheduler.is_hot(tasks.len(), self.partitions[id].tasks) && !self.lanes.is_convoy(lane);

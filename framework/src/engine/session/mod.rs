@@ -282,7 +282,7 @@ impl Session {
 
     fn meet(&mut self, name: &TopicPartition) -> PartitionId {
         let id = self.partitions.meet(name);
-        self.scheduler.meet(id.flow());
+        self.scheduler.add(id.flow());
         id
     }
 

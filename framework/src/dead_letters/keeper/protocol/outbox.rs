@@ -64,7 +64,7 @@ impl CopyProtocol {
     }
 
     /// Removes an entry for good, here and in the copy, which lets the next of its lane go.
-    pub(crate) fn remove(
+    pub(crate) fn remove_for_good(
         &mut self,
         ledger: &mut Ledger,
         now: Now,

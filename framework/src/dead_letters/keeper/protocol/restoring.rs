@@ -249,7 +249,7 @@ impl CopyProtocol {
         let removals = removals.take(CHORE_SIZE).collect::<Result<Vec<_>, _>>()?;
         for id in &removals {
             match ledger.entries.state(id)? {
-                Some(state) => self.remove(ledger, now, id, &state)?,
+                Some(state) => self.remove_for_good(ledger, now, id, &state)?,
                 // The note goes a round after its entry, so a crash before Kafka has the tombstone repeats it.
                 None => ledger.write(vec![(Table::Removed.of(id), None)])?,
             }
