@@ -291,11 +291,7 @@ impl<T> Lanes<T> {
     }
 
     pub(super) fn open_lanes(&self) -> impl Iterator<Item = LaneId> {
-        self.lanes
-            .iter()
-            .enumerate()
-            .filter(|(_, lane)| lane.state != State::Closed)
-            .map(|(id, _)| LaneId(id))
+        (0..self.lanes.len()).map(LaneId).filter(|id| self.lanes[id.0].state != State::Closed)
     }
 
     pub(super) fn partition(&self, id: LaneId) -> PartitionId {

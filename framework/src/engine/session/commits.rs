@@ -286,11 +286,8 @@ impl Session {
             self.commits.retry = None;
             self.commits.unaccepted_since = None;
         } else {
-            let commits = sent
-                .iter()
-                .map(|sent| (self.partitions.name(sent.partition).clone(), sent.commit.clone()))
-                .collect();
-            self.actions.push_back(Action::Commit(commits));
+            let named = |sent: &Sent| (self.partitions.name(sent.partition).clone(), sent.commit.clone());
+            self.actions.push_back(Action::Commit(sent.iter().map(named).collect()));
             self.commits.in_flight = Some(sent);
             self.commits.unaccepted_since.get_or_insert(now);
         }

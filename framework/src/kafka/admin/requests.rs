@@ -188,6 +188,8 @@ unsafe fn read_configs(event: Event) -> Result<BTreeMap<String, TopicConfig>, Fa
     }
 }
 
+const UNANSWERED: (i64, Code) = (sys::RD_KAFKA_OFFSET_INVALID as i64, Code::NoError);
+
 /// Each place's offset is a time in milliseconds, or one of Kafka's codes for the first and the end offset.
 pub(super) fn list_offsets<'a>(client: &'a PolledClient, places: &[Place]) -> Started<'a, Vec<Place>> {
     let list = Place::list(places)?;
@@ -195,9 +197,12 @@ pub(super) fn list_offsets<'a>(client: &'a PolledClient, places: &[Place]) -> St
     unsafe {
         let read = |event| {
             let found = items(sys::rd_kafka_ListOffsets_result_infos, event).iter();
-            found
-                .map(|&info| Place::read(&*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info)))
-                .collect()
+            let elements = found.map(|&info| &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info));
+            // librdkafka reports no error for the partitions of a leader whose request has failed.
+            if elements.clone().any(|element| (element.offset, element.err.into()) == UNANSWERED) {
+                return Err(Fault::new(Code::BrokerTransportFailure, "a leader did not answer"));
+            }
+            elements.map(|element| Place::read(element)).collect()
         };
         Call::start(client, read, |native, options, queue| {
             sys::rd_kafka_ListOffsets(native, list.ptr(), options, queue)

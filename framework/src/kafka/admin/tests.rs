@@ -97,3 +97,12 @@ async fn a_client_closes_cleanly_with_requests_abandoned() {
         until(async || witness.strong_count() == 0).await;
     }
 }
+
+#[tokio::test]
+async fn a_leader_that_gives_no_answer_gives_no_offset() {
+    let (broker, admin) = start().await;
+    let lost = broker.inject(Fault::drop_reply(Api::ListOffsets).times(1));
+    // Whether the second try finds the leader depends on how soon it has reconnected.
+    let ends = admin.ends_of(&["orders".into()]).await.unwrap_or_default();
+    assert!(lost.hits() == 1 && ends.values().all(|&end| end == 0), "{ends:?}");
+}

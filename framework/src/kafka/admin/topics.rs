@@ -129,10 +129,8 @@ impl Admin {
         // In this order, so that no range can end before it starts.
         let firsts = self.offsets_at(topics, FIRST).await?;
         let ends = self.offsets_at(topics, END).await?;
-        Ok(firsts
-            .into_iter()
-            .filter_map(|(key, first)| ends.get(&key).map(|&end| (key, first..end)))
-            .collect())
+        let range = |(key, first)| ends.get(&key).map(|&end| (key, first..end));
+        Ok(firsts.into_iter().filter_map(range).collect())
     }
 
     /// For every partition that has a leader, the first offset at or after a time, or -1 if there is none.
