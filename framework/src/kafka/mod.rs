@@ -5,6 +5,8 @@ mod client;
 mod consumer;
 mod defaults;
 mod ids;
+#[cfg(feature = "tls")]
+mod openssl;
 mod polled;
 mod producer;
 mod role;
