@@ -36,6 +36,7 @@ impl Driver {
             Action::Survey { topics, list_patterns, list_members } => {
                 self.lookups.survey(topics, list_patterns, list_members)
             }
+            Action::SizeFetches(sizes) => consumer.size_fetches(sizes),
             Action::PauseFetching(ids) => consumer.set_paused(&ids, true),
             Action::ResumeFetching(ids) => consumer.set_paused(&ids, false),
             Action::ReadAnew(id) => consumer.read_anew(id),

@@ -191,7 +191,7 @@ impl Driver {
         let now = Instant::now();
         let pool = self.pool.prepare_sleep(moving).map(|longest| now + longest);
         let convoys = self.session.has_convoys().then_some(self.next_convoy_check);
-        let deadline = self.session.poll_deadline(&self.clients).min(self.next_tick);
+        let deadline = self.session.poll_deadline().min(self.next_tick);
         let deadline = pool.into_iter().chain(convoys).fold(deadline, Instant::min);
         thread::park_timeout(deadline.saturating_duration_since(now));
     }

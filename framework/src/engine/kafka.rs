@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::time::Duration;
 
 use crate::model::{Commit, CommitOutcome, Error, LogId, Record, TopicPartition};
 
@@ -17,6 +18,25 @@ pub(crate) enum Fetched {
     Missed(Range<i64>),
     /// librdkafka may skip what it cannot read, so nothing after this may count.
     Unreadable(Error),
+}
+
+/// The records of a partition that the session has not read.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Backlog {
+    /// Those that the consumer has. Until the first read after a start or a pause, it may count one too many.
+    pub(crate) queued: usize,
+    /// All of them, as of the last fetch. Gaps in the log count too.
+    pub(crate) lag: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FetchSizes {
+    /// The most that one answer may have, before decompression.
+    pub(crate) wire_bytes: usize,
+    /// A partition that has this many queued is left out of the next fetch.
+    pub(crate) queued_records: usize,
+    /// How long the broker may wait for records.
+    pub(crate) wait: Duration,
 }
 
 /// Until it is answered, the group waits and no partition is fetched.

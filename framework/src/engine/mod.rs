@@ -28,5 +28,5 @@ pub(crate) use self::partitions::LaneKeyFn;
 pub(crate) use self::session::{
     Action, Command, ConsumerFacts, Ended, Event, ParkOrder, Session, Surroundings,
 };
-pub(crate) use self::settings::Settings;
+pub(crate) use self::settings::{FetchLimits, Settings};
 pub(crate) use self::store::*;

@@ -135,6 +135,10 @@ impl Partitions {
         (0..self.all.len()).map(PartitionId)
     }
 
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (PartitionId, &mut Partition)> {
+        self.ids().zip(&mut self.all)
+    }
+
     /// Those that the consumer has.
     pub(super) fn fetched(&self) -> Vec<PartitionId> {
         self.ids().filter(|&id| self[id].fetching.is_some()).collect()

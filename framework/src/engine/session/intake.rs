@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::config::Ordering;
-use crate::engine::fetching::{Backlogs, CHECK_INTERVAL, Fetching, MAX_BACKLOGS};
 use crate::engine::lanes::Queue;
 use crate::engine::offsets::{Sighting, Tracker};
 use crate::engine::partitions::Phase;
@@ -50,9 +49,10 @@ impl Session {
     ) {
         let size =
             |item: &Fetched| if let Fetched::Record(record) = item { Some(record.size()) } else { None };
-        if let Some(fetching) = self.partitions[id].fetching.as_mut().filter(|_| !fetched.is_empty()) {
-            fetching.note_read(outside.consumer().has_records(id));
-            fetching.largest = fetched.iter().filter_map(size).max().unwrap_or(fetching.largest);
+        if let Some(fetching) = self.partitions[id].fetching.as_mut() {
+            fetching.is_new &= fetched.is_empty();
+            let sizes: Vec<_> = fetched.iter().filter_map(size).collect();
+            self.fetcher.note_read(now, fetching, &sizes, outside.consumer().backlog(id));
         }
         if let Err(error) = fetched.drain(..).try_for_each(|item| self.take_fetched(now, id, item, outside)) {
             self.fail(now, error);
@@ -76,42 +76,6 @@ impl Session {
         self.advance(lane);
     }
 
-    /// Pauses and resumes the fetching of partitions, if too many hold a backlog.
-    pub(super) fn rotate_backlogs(&mut self, now: Instant, outside: &impl Surroundings) {
-        if now < self.next_backlog_check || !self.has_many_backlogs(outside) {
-            return;
-        }
-        self.next_backlog_check = now + CHECK_INTERVAL;
-        let mut backlogs = Backlogs::default();
-        for id in self.partitions.ids() {
-            let is_running_low = self.is_running_low(id);
-            // A pause at the moment at which the consumer starts a partition would cancel the start.
-            if let Some(fetching) = &mut self.partitions[id].fetching
-                && !(fetching.is_new && outside.consumer().is_starting_partitions())
-            {
-                backlogs.check(now, id, fetching, outside.consumer().has_records(id), is_running_low);
-            }
-        }
-        let [to_pause, to_resume] = backlogs.rotate(now);
-        for (ids, paused) in [(&to_pause, true), (&to_resume, false)] {
-            for &id in ids {
-                self.partitions[id].fetching.as_mut().expect("it was just checked").set_paused(now, paused);
-            }
-        }
-        self.actions.extend([Action::PauseFetching(to_pause), Action::ResumeFetching(to_resume)]);
-    }
-
-    /// A worker with few partitions, or with no backlog, needs no checks.
-    pub(super) fn has_many_backlogs(&self, outside: &impl Surroundings) -> bool {
-        self.partitions.ids().any(|id| self.partitions[id].fetching.as_ref().is_some_and(Fetching::is_paused))
-            || self
-                .partitions
-                .ids()
-                .filter(|&id| outside.consumer().has_records(id))
-                .nth(MAX_BACKLOGS)
-                .is_some()
-    }
-
     pub(super) fn add_bytes(&mut self, id: PartitionId, bytes: usize) {
         self.partitions[id].buffered_bytes += bytes;
         self.buffered_bytes += bytes;
@@ -123,6 +87,7 @@ impl Session {
         partition.tasks -= 1;
         partition.buffered_bytes -= task.bytes;
         self.buffered_bytes -= task.bytes;
+        self.fetcher.note_used(task.bytes);
     }
 
     fn take_fetched(
@@ -205,7 +170,7 @@ impl Session {
         }
     }
 
-    fn has_room(&self, id: PartitionId) -> bool {
+    pub(super) fn has_room(&self, id: PartitionId) -> bool {
         let partition = &self.partitions[id];
         // What fills the buffer may be waiting for room in the store, which this partition's replays would make.
         let holds_replays_up = partition.catch_up.is_some() && partition.tasks == 0;
@@ -227,14 +192,7 @@ impl Session {
         of_share.min(budget.saturating_sub(self.buffered_bytes)).max(to_borrow)
     }
 
-    /// Whether a partition has room to spare, and so is worth a fetch.
-    fn is_running_low(&self, id: PartitionId) -> bool {
-        self.has_room(id)
-            && self.scheduler.has_short_line(id.flow())
-            && self.partitions[id].buffered_bytes <= self.buffer_share() / 2
-    }
-
-    fn buffer_share(&self) -> usize {
+    pub(super) fn buffer_share(&self) -> usize {
         self.settings.max_buffered_bytes / 4 * 3 / self.partitions.assigned.max(1)
     }
 

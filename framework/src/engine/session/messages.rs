@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Command;
 use crate::engine::{
-    Absence, Committed, LaneId, PartitionId, Rebalance, Starts, StoreEvent, StoreRequest, Survey,
+    Absence, Backlog, Committed, FetchSizes, LaneId, PartitionId, Rebalance, Starts, StoreEvent,
+    StoreRequest, Survey,
 };
 use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
 use crate::status::DeadLetterCounts;
@@ -55,6 +56,8 @@ pub(crate) enum Action {
         list_patterns: bool,
         list_members: bool,
     },
+    SizeFetches(FetchSizes),
+    /// Stop fetching, and drop what is queued.
     PauseFetching(Vec<PartitionId>),
     ResumeFetching(Vec<PartitionId>),
     /// The topic was re-created, so read the partition from its beginning.
@@ -80,6 +83,7 @@ pub(crate) enum Action {
 pub(crate) trait ConsumerFacts {
     /// Whether the consumer may have records of the partition waiting.
     fn has_records(&self, partition: PartitionId) -> bool;
+    fn backlog(&self, partition: PartitionId) -> Backlog;
     /// Whether the consumer has yet to start fetching the partitions that it was last given.
     fn is_starting_partitions(&self) -> bool;
     /// Whether the group has admitted the consumer.

@@ -7,6 +7,7 @@ mod commands;
 mod commits;
 mod convoy;
 mod dispatch;
+mod fetches;
 mod intake;
 mod messages;
 mod outcomes;
@@ -30,6 +31,7 @@ use self::outcomes::PendingWrite;
 use self::rebalances::{Answering, Group};
 use self::status::Logs;
 use self::surveys::Surveys;
+use super::fetching::Fetcher;
 use super::lanes::Lanes;
 use super::partitions::{LaneKeyFn, Partitions};
 use super::policy::Policy;
@@ -48,6 +50,7 @@ pub(crate) struct Session {
     group: Group,
     surveys: Surveys,
     partitions: Partitions,
+    fetcher: Fetcher,
     lanes: Lanes<Task>,
     scheduler: Scheduler,
     policy: Policy,
@@ -59,7 +62,6 @@ pub(crate) struct Session {
     /// The partition that the last round of reads began with.
     first_to_read: usize,
     next_tick: Instant,
-    next_backlog_check: Instant,
     /// When the worker is stopping, the end of its drain.
     stop_deadline: Option<Instant>,
     /// Why it is stopping, if it was not asked to.
@@ -91,6 +93,7 @@ impl Session {
             group: Group::new(now, None),
             surveys: Surveys::new(&settings, now),
             partitions: Partitions::default(),
+            fetcher: Fetcher::new(settings.fetches, now),
             lanes: Lanes::new(),
             scheduler: Scheduler::new(&settings, now),
             policy: Policy::new(&settings),
@@ -100,7 +103,6 @@ impl Session {
             buffered_bytes: 0,
             first_to_read: 0,
             next_tick: now,
-            next_backlog_check: now,
             stop_deadline: None,
             failure: None,
             blocked: None,
@@ -139,7 +141,7 @@ impl Session {
         self.check_isolation(now);
         self.poll_commits(now);
         self.dispatch(now);
-        self.rotate_backlogs(now, outside);
+        self.steer_fetches(now, outside);
         self.update_replay_limit();
         self.log_outage(now);
     }
@@ -154,10 +156,10 @@ impl Session {
     }
 
     /// When to poll again if no event comes first.
-    pub(crate) fn poll_deadline(&self, outside: &impl Surroundings) -> Instant {
-        let backlogs = self.has_many_backlogs(outside).then_some(self.next_backlog_check);
-        let others = [self.lanes.next_retry(), self.commit_deadline(), self.scheduler.deadline(), backlogs];
-        self.drain_deadlines().chain(others.into_iter().flatten()).fold(self.next_tick, Instant::min)
+    pub(crate) fn poll_deadline(&self) -> Instant {
+        let others = [self.lanes.next_retry(), self.commit_deadline(), self.scheduler.deadline()];
+        let check = self.next_tick.min(self.fetcher.next_check);
+        self.drain_deadlines().chain(others.into_iter().flatten()).fold(check, Instant::min)
     }
 
     /// Whether a stop has done all that it can.

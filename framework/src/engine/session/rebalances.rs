@@ -128,6 +128,7 @@ impl Session {
             self.partitions[id].fetching = Some(Fetching::new(now));
             readers.push((id, name, start));
         }
+        self.fetcher.note_assignment(now);
         self.actions.push_back(Action::Assign(readers));
         self.group.answering = Answering::Nothing;
         if self.partitions.assigned == 0 {

@@ -7,7 +7,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::{Consumer, Reader};
 use crate::Error;
-use crate::engine::{Absence, ConsumerFacts, PartitionId};
+use crate::engine::{Absence, Backlog, ConsumerFacts, PartitionId};
 use crate::kafka::ids;
 
 impl Consumer {
@@ -63,6 +63,10 @@ impl Consumer {
 impl ConsumerFacts for Consumer {
     fn has_records(&self, id: PartitionId) -> bool {
         self.reader(id).is_some_and(Reader::is_ready)
+    }
+
+    fn backlog(&self, id: PartitionId) -> Backlog {
+        self.reader(id).map(Reader::backlog).unwrap_or_default()
     }
 
     fn is_starting_partitions(&self) -> bool {

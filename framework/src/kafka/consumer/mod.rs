@@ -9,6 +9,7 @@ mod offsets;
 mod partition_queue;
 mod queue;
 mod reader;
+mod sizing;
 
 use std::ffi::{CString, c_void};
 use std::ops::Range;
@@ -46,14 +47,14 @@ pub const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("isolation.level", "read_committed"),
     ("check.crcs", "true"),
     ("topic.metadata.refresh.interval.ms", "30000"),
-    // Prefetching is limited for each partition, since each has a queue of its own.
-    ("queued.min.messages", "8000"),
-    ("queued.max.messages.kbytes", "1024"),
-    ("max.partition.fetch.bytes", "131072"),
-    ("fetch.max.bytes", "2097152"),
-    // A partition whose queue was full waits for both of these before it is fetched again.
+    // A partition whose queue was full is fetched again this soon after it has room.
     ("fetch.queue.backoff.ms", "2"),
-    ("fetch.wait.max.ms", "50"),
+    // The limits on prefetching apply to each partition. The session keeps them within its budget by the next three,
+    // which it changes as it runs.
+    ("queued.max.messages.kbytes", "16384"),
+    ("queued.min.messages", "8000"),
+    ("fetch.max.bytes", "1048576"),
+    ("fetch.wait.max.ms", "500"),
 ];
 
 const BLOCKING_TIMEOUT: Duration = Duration::from_secs(5);

@@ -54,6 +54,10 @@ impl PartitionQueue {
         self.queue.has_news()
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.queue.len()
+    }
+
     /// Copies up to `limit` waiting records, without blocking. `scratch` is only there to be reused.
     pub(super) fn read(&self, limit: usize, scratch: &mut Vec<u8>, into: &mut Vec<Fetched>) {
         let mut messages = [ptr::null_mut(); MAX_READ];

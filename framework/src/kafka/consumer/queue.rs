@@ -48,6 +48,11 @@ impl Queue {
         self.raw.as_ptr()
     }
 
+    pub(super) fn len(&self) -> usize {
+        // SAFETY: the handle is valid for as long as `self` is.
+        unsafe { sys::rd_kafka_queue_length(self.raw()) }
+    }
+
     /// Whether the queue may hold something.
     pub(super) fn has_news(&self) -> bool {
         self.flag.is_up.load(Ordering::Acquire)
@@ -61,8 +66,7 @@ impl Queue {
         }
         let read = read();
         self.flag.is_up.store(false, Ordering::SeqCst);
-        // SAFETY: the handle is valid for as long as `self` is.
-        if unsafe { sys::rd_kafka_queue_length(self.raw()) } > 0 {
+        if self.len() > 0 {
             self.flag.is_up.store(true, Ordering::Release);
         }
         Some(read)

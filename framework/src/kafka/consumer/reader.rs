@@ -1,7 +1,7 @@
 //! Reads one partition, and hides the ways in which librdkafka loses its place.
 
 use super::partition_queue::PartitionQueue;
-use crate::engine::Fetched;
+use crate::engine::{Backlog, Fetched};
 use crate::model::Commit;
 
 pub(super) struct Reader {
@@ -35,6 +35,13 @@ impl Reader {
 
     pub(super) fn is_ready(&self) -> bool {
         !self.must_restart && (self.queue.is_ready() || !self.early.is_empty())
+    }
+
+    pub(super) fn backlog(&self) -> Backlog {
+        let lag =
+            self.queue.watermarks().map_or(0, |log| log.end - self.next.unwrap_or(log.start).max(log.start));
+        let queued = self.queue.len() + self.early.len();
+        Backlog { queued, lag: lag.max(0).cast_unsigned().max(queued as u64) }
     }
 
     /// Fills `into`, which must be empty, with up to about `limit` records. It does not block.

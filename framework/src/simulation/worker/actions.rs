@@ -78,6 +78,7 @@ impl Worker {
                 self.consumer.readers[partition] = Some(Reader::new(id, self.seen[partition].log, None));
             }
             Action::KeepPosition(_) => outside.reach(Rare::LogCut),
+            Action::SizeFetches(_) => {}
             Action::PauseFetching(_) | Action::ResumeFetching(_) => {
                 unreachable!("there are too few partitions")
             }

@@ -16,7 +16,7 @@ use super::outside::{Outside, TOPIC};
 use super::pool::{Killed, Pool};
 use crate::dead_letters::tables::Memory;
 use crate::engine::{
-    ConsumerFacts, Event, ParkOrder, PartitionId, Session, StoreEvent, Surroundings, Ticket,
+    Backlog, ConsumerFacts, Event, ParkOrder, PartitionId, Session, StoreEvent, Surroundings, Ticket,
 };
 use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
 use crate::status::{DeadLetterCounts, PartitionState, Status};
@@ -180,7 +180,7 @@ impl Worker {
         let view = View(outside, self.pid, &self.consumer, &self.store);
         let has_work = !self.pool.reports.is_empty() || self.session.wants_records(&view);
         let times = [has_work.then_some(now), self.consumer.next_news(outside)];
-        self.next_poll = times.into_iter().flatten().fold(self.session.poll_deadline(&view), Instant::min);
+        self.next_poll = times.into_iter().flatten().fold(self.session.poll_deadline(), Instant::min);
         Ok(())
     }
 
@@ -253,6 +253,10 @@ impl ConsumerFacts for View<'_> {
     fn has_records(&self, id: PartitionId) -> bool {
         let Self(outside, _, consumer, _) = self;
         consumer.number_of(id).is_some_and(|partition| consumer.has_records(outside, partition))
+    }
+
+    fn backlog(&self, _: PartitionId) -> Backlog {
+        Backlog::default()
     }
 
     fn is_starting_partitions(&self) -> bool {

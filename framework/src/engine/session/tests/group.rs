@@ -72,7 +72,8 @@ fn a_commit_from_another_cluster_keeps_only_its_offset() {
     let on = |cluster: &str| Settings { cluster_id: cluster.into(), ..Settings::for_tests() };
     let mut first = Bench::settled(on("first"));
     first.finish_one(5);
-    let Some(Action::Commit(mut commits)) = first.actions_after(SECONDS).pop() else { panic!("no commit") };
+    let commit = first.actions_after(SECONDS).into_iter().find(|action| matches!(action, Action::Commit(_)));
+    let Some(Action::Commit(mut commits)) = commit else { panic!("no commit") };
     let mut second = Bench::new(on("second"));
     second.assign_at(FIRST, Some(commits.remove(0).1));
     assert!(has!(second.actions(), Action::Assign(starts) if starts[0].2 == Some(Commit::plain(6))));
@@ -187,7 +188,8 @@ fn a_call_that_blocks_counts_as_a_crash_of_its_partition_alone() {
 #[test]
 fn no_partition_is_paused_while_the_consumer_may_be_starting_it() {
     let mut bench = Bench::new(Settings::for_tests());
-    (0..20).for_each(|id| bench.assign(PartitionId(id), None));
+    bench.outside.backlog = Backlog { queued: 10_000, lag: 1_000_000 };
+    (0..100).for_each(|id| bench.assign(PartitionId(id), None));
     for is_starting in [true, false] {
         bench.outside.is_starting = is_starting;
         let actions: Vec<_> = (0..3).flat_map(|_| bench.actions_after(SECONDS)).collect();

@@ -66,8 +66,7 @@ impl Rig {
             self.queue.extend(jobs);
             self.start_calls(handler);
             let ends = self.running.iter().map(|(ends, ..)| *ends);
-            let deadline =
-                ends.fold(end.min(self.bench.session.poll_deadline(&self.bench.outside)), Instant::min);
+            let deadline = ends.fold(end.min(self.bench.session.poll_deadline()), Instant::min);
             self.bench.now = if acted { now } else { deadline.max(now) };
         }
     }

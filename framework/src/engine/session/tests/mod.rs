@@ -38,11 +38,16 @@ struct Outside {
     dead_letters: DeadLetterCounts,
     is_starting: bool,
     has_entries: bool,
+    backlog: Backlog,
 }
 
 impl ConsumerFacts for Outside {
     fn has_records(&self, _: PartitionId) -> bool {
         true
+    }
+
+    fn backlog(&self, _: PartitionId) -> Backlog {
+        self.backlog
     }
 
     fn is_starting_partitions(&self) -> bool {
