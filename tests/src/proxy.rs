@@ -41,7 +41,7 @@ impl Proxy {
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port")
     }
 
-    pub(crate) fn serve(listener: TcpListener, upstream: SocketAddr) -> Self {
+    pub fn serve(listener: TcpListener, upstream: SocketAddr) -> Self {
         let address = listener.local_addr().unwrap();
         listener.set_nonblocking(true).unwrap();
         let network = Arc::new(Mutex::new(Network::default()));
