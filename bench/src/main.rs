@@ -12,7 +12,7 @@ use clap::Parser;
 #[derive(Debug, Parser)]
 #[command(name = "pawl-bench")]
 enum Benchmark {
-    /// Pawl beside a bare poll loop, a spawn per record and Parallel Consumer
+    /// Pawl beside a bare poll loop, a spawn per record, RustStream and Parallel Consumer
     Compare(compare::Args),
     /// One contender of `compare`
     #[command(hide = true)]

@@ -1,12 +1,12 @@
 //! Other processes, and what they cost.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// A child that ends when this is dropped.
 pub struct Owned(pub Child);
@@ -29,10 +29,23 @@ pub struct BrokerProcess {
 impl BrokerProcess {
     /// `partitions` is for topics that are created on first use.
     pub fn start(pawl: &Path, directory: Option<&Path>, partitions: i32) -> Result<Self> {
+        Self::advertising(None, pawl, directory, partitions)
+    }
+
+    /// Starts one that sends its clients to a proxy, if there is one.
+    pub fn advertising(
+        proxy: Option<SocketAddr>,
+        pawl: &Path,
+        directory: Option<&Path>,
+        partitions: i32,
+    ) -> Result<Self> {
         let mut command = Command::new(pawl);
         command.args(["broker", "--listen", "127.0.0.1:0", "--partitions", &partitions.to_string()]);
         if let Some(directory) = directory {
             command.arg("--data-dir").arg(directory);
+        }
+        if let Some(proxy) = proxy {
+            command.arg(format!("--advertise={proxy}"));
         }
         let start = Instant::now();
         let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
@@ -55,6 +68,18 @@ impl BrokerProcess {
 
 pub fn pawl_beside_this_program() -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name("pawl"))
+}
+
+/// A program of the repository that this was built from.
+pub fn script(path: &str) -> Command {
+    Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path))
+}
+
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output =
+        command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed");
+    Ok(String::from_utf8(output.stdout)?.trim().into())
 }
 
 /// User and system time, of all its threads.

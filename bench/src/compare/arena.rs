@@ -1,159 +1,118 @@
-//! A broker, its topics, and the running of contenders against it.
+//! Who runs a case, and in what order.
 
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
-use pawl::admin::{Admin, NewTopic};
-use tempfile::TempDir;
+use anyhow::{Context, Result};
 
+use super::broker::{Broker, Kafka};
+use super::case::{Case, Standings};
+use super::contender::Contender;
 use super::data::Data;
-use super::figures::{Figures, Sample};
-use crate::contend::{Contender, Outcome, Run};
-use crate::process::{self, BrokerProcess, Owned};
+use super::figures::Figures;
+use super::heat::Heat;
+use super::programs::Programs;
+use super::{Args, chart};
+use crate::contend::Run;
 
 /// A run that takes longer has lost a record.
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(600);
+/// Covers the start of a process, and the joining of its group.
+const START_UP: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Kafka {
-    Apache,
-    /// Parallel Consumer is not run on this one.
-    Embedded,
+pub struct Arena<'a> {
+    pub args: &'a Args,
+    programs: Programs,
+    broker: Broker,
 }
 
-pub struct Arena {
-    address: String,
-    broker_process: u32,
-    /// Ends the embedded broker when it is dropped.
-    embedded: Option<BrokerProcess>,
-    scratch: TempDir,
-    pub rounds: u8,
-    topics: Vec<Data>,
-    runs: usize,
-}
-
-impl Arena {
-    pub fn start(kafka: Kafka, rounds: u8) -> Result<Self> {
-        let scratch = tempfile::tempdir()?;
-        let directory = scratch.path().join("kafka");
-        let (address, broker_process, embedded) = match kafka {
-            Kafka::Embedded => {
-                let broker =
-                    BrokerProcess::start(&process::pawl_beside_this_program()?, Some(&directory), 1)?;
-                (broker.address.clone(), broker.id(), Some(broker))
-            }
-            Kafka::Apache => {
-                let address =
-                    output_of(script("scripts/kafka").arg("start").arg(&directory).arg("--full-jit"))?;
-                (address, std::fs::read_to_string(directory.join("node-1/pid"))?.parse()?, None)
-            }
-        };
-        Ok(Self { address, broker_process, embedded, scratch, rounds, topics: Vec::new(), runs: 0 })
+impl<'a> Arena<'a> {
+    pub fn start(args: &'a Args) -> Result<Self> {
+        let programs = Programs::new(args.pawl.as_deref())?;
+        Ok(Self { args, programs, broker: Broker::start(args.kafka, args.keep.as_deref())? })
     }
 
-    pub fn compare(&mut self, data: Data, run: &Run, contenders: &[Contender]) -> Result<Vec<Figures>> {
-        let contenders =
-            contenders.iter().filter(|contender| self.embedded.is_none() || !contender.is_peer());
-        self.in_turn(&Vec::from_iter(contenders.map(|&contender| (contender, data, run.clone()))))
+    /// The standings lack whoever the options leave out.
+    pub fn compare(&mut self, case: Case) -> Result<Standings> {
+        let [standings] = self.in_turn([case])?;
+        if let Some(path) = &self.args.chart
+            && standings.all.len() > 1
+        {
+            std::fs::write(path, chart::draw(&standings.all)?)?;
+        }
+        Ok(standings)
     }
 
     /// Runs the heats in turn, round after round, so that a slow spell of the machine falls on all.
-    pub fn in_turn(&mut self, heats: &[(Contender, Data, Run)]) -> Result<Vec<Figures>> {
-        let mut all: Vec<_> = heats.iter().map(|&(contender, ..)| Figures::new(contender)).collect();
-        for _ in 0..self.rounds {
-            for (figures, (contender, data, run)) in all.iter_mut().zip(heats) {
-                let sample = self
-                    .sample(*contender, *data, run)
-                    .with_context(|| format!("running {}", figures.name()))?;
-                figures.samples.push(sample);
+    pub fn in_turn<const N: usize>(&mut self, cases: [Case; N]) -> Result<[Standings; N]> {
+        let mut heats = [const { Vec::new() }; N];
+        for (case, heats) in cases.iter().zip(&mut heats) {
+            for contender in self.contenders(case) {
+                heats.extend(self.first_round(case, contender)?);
             }
         }
-        Ok(all)
+        for _ in 1..self.args.rounds {
+            for heat in heats.iter_mut().flatten() {
+                self.finish(heat)?;
+            }
+        }
+        Ok(std::array::from_fn(|index| {
+            let setups = Vec::from_iter(heats[index].iter().map(|heat| heat.figures.clone()));
+            Standings::new(&cases[index], &setups)
+        }))
     }
 
-    fn sample(&mut self, contender: Contender, data: Data, run: &Run) -> Result<Sample> {
-        self.runs += 1;
+    fn contenders(&self, case: &Case) -> Vec<Contender> {
+        let Args { contenders: chosen, kafka, .. } = self.args;
+        let all = [Contender::Pawl, Contender::OtherPawl].iter().chain(case.rivals).copied();
+        let runs = |contender: &Contender| match contender {
+            Contender::OtherPawl => self.programs.other_pawl_knows(&case.run),
+            Contender::ParallelConsumer if *kafka == Kafka::Embedded => false,
+            _ => chosen.is_empty() || chosen.contains(contender),
+        };
+        all.filter(|_| self.args.wants(&case.name)).filter(runs).collect()
+    }
+
+    /// Tries every set-up, and gives up on one that takes over twice as long as an earlier one, since it cannot be
+    /// the best.
+    fn first_round(&mut self, case: &Case, contender: Contender) -> Result<Vec<Heat>> {
+        let data = Data { records: (case.data.records / usize::from(self.args.shrink)).max(10), ..case.data };
+        let count = |share: f64| ((data.records as f64 * share) as usize).max(1);
         let run = Run {
-            brokers: self.address.clone(),
-            topic: self.topic(data)?,
-            group: format!("run-{}", self.runs),
             partitions: data.partitions,
             records: data.records,
+            measure_from: count(case.measured.0),
+            measure_to: count(case.measured.1),
             live: data.live.is_some(),
-            ..run.clone()
+            ..case.run.clone()
         };
-        let mut command = if contender.is_peer() { script("bench/peer/run") } else { own_subcommand()? };
-        let name = contender.to_possible_value().context("every contender has a name")?;
-        command.arg(name.get_name()).arg(serde_json::to_string(&run)?).current_dir(self.scratch.path());
-
-        let (start, broker_before) = (Instant::now(), process::cpu_time(self.broker_process)?);
-        let mut child = Owned(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
-        let (sender, line) = mpsc::channel();
-        let stdout = child.0.stdout.take().context("it has a pipe")?;
-        std::thread::spawn(move || BufReader::new(stdout).lines().next().map(|line| sender.send(line)));
-        if run.live {
-            data.produce(&run.brokers, &run.topic)?;
-        }
-        let outcome: Outcome =
-            serde_json::from_str(&line.recv_timeout(PATIENCE).context("not every record was handled")??)?;
-
-        let measured = (run.measure_to - run.measure_from) as f64;
-        let broker_cpu = process::cpu_time(self.broker_process)? - broker_before;
-        Ok(Sample {
-            rate: measured / outcome.seconds,
-            cpu_micros: outcome.cpu_seconds * 1e6 / measured,
-            peak_mib: process::memory_mib(child.0.id(), "VmHWM")?,
-            broker_cores: broker_cpu.div_duration_f64(start.elapsed()),
-            outcome,
-        })
-    }
-
-    /// The topic that holds this data. Live data gets a new, empty one each time.
-    fn topic(&mut self, data: Data) -> Result<String> {
-        let known = self.topics.iter().position(|&known| known == data && data.live.is_none());
-        let name = format!("data-{}", known.unwrap_or(self.topics.len()));
-        if known.is_none() {
-            self.topics.push(data);
-            tokio::runtime::Runtime::new()?.block_on(async {
-                let admin = Admin::connect(&pawl::Connection::new(&self.address)).await?;
-                admin.create_topic(&NewTopic::new(&name, data.partitions)).await
-            })?;
-            if data.live.is_none() {
-                data.produce(&self.address, &name)?;
-                // Otherwise the first contender would share the machine with the write-back.
-                rustix::fs::sync();
+        let mut heats = Vec::new();
+        let mut times: Vec<Duration> = Vec::new();
+        for (setup, run) in contender.setups(&run) {
+            let figures = Figures { contender, setup, samples: Vec::new() };
+            let mut heat = Heat { data, route: case.route, run, figures };
+            let took = match times.iter().min() {
+                None => Some(self.finish(&mut heat)?),
+                Some(&quickest) => self.sample(&mut heat, quickest * 2 + START_UP)?,
+            };
+            match took {
+                Some(took) => {
+                    times.push(took);
+                    heats.push(heat);
+                }
+                None => eprintln!("{}: gave up on {}", case.name, heat.figures.name()),
             }
         }
-        Ok(name)
+        Ok(heats)
     }
-}
 
-impl Drop for Arena {
-    fn drop(&mut self) {
-        if self.embedded.take().is_none() {
-            let _ = script("scripts/kafka").arg("stop").arg(self.scratch.path().join("kafka")).status();
-        }
+    fn finish(&mut self, heat: &mut Heat) -> Result<Duration> {
+        self.sample(heat, PATIENCE)?
+            .with_context(|| format!("{} did not handle every record", heat.figures.name()))
     }
-}
 
-fn own_subcommand() -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg("contend");
-    Ok(command)
-}
-
-fn script(path: &str) -> Command {
-    let repository: PathBuf = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    Command::new(repository.join(path))
-}
-
-fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "{command:?} failed");
-    Ok(String::from_utf8(output.stdout)?.trim().into())
+    fn sample(&mut self, heat: &mut Heat, patience: Duration) -> Result<Option<Duration>> {
+        let command = self.programs.command(heat.figures.contender)?;
+        heat.sample(&mut self.broker, command, patience)
+            .with_context(|| format!("running {}", heat.figures.name()))
+    }
 }

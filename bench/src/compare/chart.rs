@@ -1,9 +1,9 @@
-//! The empty handler's figures as an SVG chart.
+//! One case's figures as an SVG chart.
 
 use std::fmt::Write;
 
+use super::contender::Contender;
 use super::figures::{Figures, grouped};
-use crate::contend::Contender;
 
 const LABEL_WIDTH: f64 = 140.0;
 const PANEL_WIDTH: f64 = 250.0;
@@ -33,7 +33,7 @@ pub fn draw(all: &[Figures]) -> Result<String, std::fmt::Error> {
     writeln!(svg, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
     let top_of = |row: usize| TOP + row as f64 * ROW_HEIGHT;
     for (row, figures) in all.iter().enumerate() {
-        writeln!(svg, r#"<text x="10" y="{}">{}</text>"#, top_of(row) + 14.0, figures.name())?;
+        writeln!(svg, r#"<text x="10" y="{}">{}</text>"#, top_of(row) + 14.0, figures.contender.name())?;
     }
     for (column, Panel { title, decimals, value }) in PANELS.iter().enumerate() {
         let left = LABEL_WIDTH + column as f64 * PANEL_WIDTH;

@@ -8,9 +8,11 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 
-use crate::contend::{HEADER_BYTES, stamp};
+use crate::contend::{HEADER_BYTES, ORDER, stamp};
 
 const PATIENCE: Duration = Duration::from_secs(120);
+/// As many records of 1,000 bytes as surely fit in the largest batch that a producer makes by default.
+pub const FULL_BATCH_RECORDS: usize = 960;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Data {
@@ -20,10 +22,30 @@ pub struct Data {
     /// Whether the key of rank k is 1/k as likely as the first. Otherwise all are as likely.
     pub zipf: bool,
     pub value_bytes: usize,
-    /// Whether values are compressed, about five to one.
-    pub compressed: bool,
+    pub content: Content,
+    pub layout: Layout,
     /// Records a second, if they are produced during the run.
     pub live: Option<u32>,
+}
+
+/// What follows a value's header.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Content {
+    Random,
+    /// About five to one.
+    Compressed,
+    /// [`ORDER`], which must fill the value.
+    Json,
+}
+
+/// Which partition gets a record.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Layout {
+    ByKey,
+    /// The first gets all, and the others stay empty.
+    OneBusy,
+    /// One partition is filled after another, in batches of [`FULL_BATCH_RECORDS`].
+    FullBatches,
 }
 
 /// Without this, a record that never reached the broker would pass for one that a contender lost.
@@ -49,9 +71,17 @@ impl Data {
         keys: 100_000,
         zipf: false,
         value_bytes: 100,
-        compressed: false,
+        content: Content::Random,
+        layout: Layout::ByKey,
         live: None,
     };
+
+    /// A name that differs for any two backlogs that differ.
+    pub fn name(&self) -> String {
+        let Self { records, partitions, keys, zipf, value_bytes, content, layout, live: _ } = self;
+        let skew = if *zipf { "Zipf" } else { "Even" };
+        format!("{records}x{value_bytes}-{content:?}-{partitions}-{layout:?}-{keys}-{skew}")
+    }
 
     /// The share of the records that have the commonest key.
     pub fn hottest_share(&self) -> f64 {
@@ -59,20 +89,16 @@ impl Data {
     }
 
     pub fn produce(&self, brokers: &str, topic: &str) -> Result<()> {
-        let producer: BaseProducer<FirstFailure> = ClientConfig::new()
-            .set("bootstrap.servers", brokers)
-            .set("enable.idempotence", "true")
-            .set("partitioner", "murmur2_random")
-            .set("compression.type", if self.compressed { "lz4" } else { "none" })
-            .set("linger.ms", if self.live.is_some() { "0" } else { "20" })
-            // About what a busy Java producer sends.
-            .set("batch.size", "65536")
-            .create_with_context(FirstFailure::default())?;
+        let producer: BaseProducer<FirstFailure> =
+            self.settings(brokers).create_with_context(FirstFailure::default())?;
         producer.client().fetch_metadata(Some(topic), PATIENCE)?;
 
         let mut value = vec![0; self.value_bytes];
-        let random = if self.compressed { self.value_bytes / 5 } else { self.value_bytes };
-        fastrand::Rng::with_seed(1).fill(&mut value[HEADER_BYTES..random]);
+        match self.content {
+            Content::Random => fastrand::Rng::with_seed(1).fill(&mut value[HEADER_BYTES..]),
+            Content::Compressed => {}
+            Content::Json => value[HEADER_BYTES..].copy_from_slice(ORDER.as_bytes()),
+        }
         let start = Instant::now();
         for (number, key) in self.key_of_each_record().enumerate() {
             if let Some(rate) = self.live {
@@ -83,17 +109,46 @@ impl Data {
             while producer.in_flight_count() as usize >= (64 << 20) / self.value_bytes.max(1000) {
                 producer.poll(Duration::from_millis(1));
             }
-            if self.compressed {
+            if self.content == Content::Compressed {
                 // A compressor would find the same random part again in the next value.
-                fastrand::Rng::with_seed(number as u64).fill(&mut value[HEADER_BYTES..random]);
+                fastrand::Rng::with_seed(number as u64).fill(&mut value[HEADER_BYTES..self.value_bytes / 5]);
             }
             stamp(&mut value, number);
             let key = format!("key-{key}");
-            producer.send(BaseRecord::to(topic).key(&key).payload(&value)).map_err(|(error, _)| error)?;
+            let record = BaseRecord {
+                partition: self.partition_of(number),
+                ..BaseRecord::to(topic).key(&key).payload(&value)
+            };
+            producer.send(record).map_err(|(error, _)| error)?;
         }
         producer.flush(PATIENCE)?;
         ensure!(producer.in_flight_count() == 0, "not every record was produced");
         producer.context().0.get().map_or(Ok(()), |error| bail!("a record was not produced: {error}"))
+    }
+
+    fn settings(&self, brokers: &str) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config
+            .set("bootstrap.servers", brokers)
+            .set("enable.idempotence", "true")
+            .set("partitioner", "murmur2_random")
+            .set("compression.type", if self.content == Content::Compressed { "lz4" } else { "none" });
+        if self.layout == Layout::FullBatches {
+            config.set("linger.ms", "5000").set("batch.num.messages", FULL_BATCH_RECORDS.to_string());
+        } else {
+            config.set("linger.ms", if self.live.is_some() { "0" } else { "20" });
+            // About what a busy Java producer sends.
+            config.set("batch.size", "65536");
+        }
+        config
+    }
+
+    fn partition_of(&self, number: usize) -> Option<i32> {
+        match self.layout {
+            Layout::ByKey => None,
+            Layout::OneBusy => Some(0),
+            Layout::FullBatches => Some((number / self.records.div_ceil(self.partitions as usize)) as i32),
+        }
     }
 
     fn key_of_each_record(&self) -> impl Iterator<Item = usize> {

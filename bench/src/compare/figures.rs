@@ -2,10 +2,11 @@
 
 use comfy_table::{Table, presets};
 
-use crate::contend::{Contender, Outcome};
+use super::contender::Contender;
+use crate::contend::Outcome;
 
 /// One run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Sample {
     /// Records a second.
     pub rate: f64,
@@ -14,28 +15,23 @@ pub struct Sample {
     pub peak_mib: f64,
     /// Over the whole run, start-up included.
     pub broker_cores: f64,
+    /// Fetches a second, after the run.
+    pub idle_fetches: f64,
     pub outcome: Outcome,
 }
 
-/// One contender's runs of one workload.
+/// One contender's runs of one case, with one set-up.
 #[derive(Clone, Debug)]
 pub struct Figures {
     pub contender: Contender,
+    pub setup: String,
     pub samples: Vec<Sample>,
 }
 
 impl Figures {
-    pub fn new(contender: Contender) -> Self {
-        Self { contender, samples: Vec::new() }
-    }
-
-    pub fn name(&self) -> &'static str {
-        match self.contender {
-            Contender::Pawl => "Pawl",
-            Contender::BareLoop => "Bare poll loop",
-            Contender::SpawnPerRecord => "Spawn per record",
-            Contender::ParallelConsumer => "Parallel Consumer",
-        }
+    pub fn name(&self) -> String {
+        let name = self.contender.name();
+        if self.setup.is_empty() { name.into() } else { format!("{name} ({})", self.setup) }
     }
 
     pub fn rate(&self) -> f64 {
@@ -48,6 +44,14 @@ impl Figures {
 
     pub fn peak_mib(&self) -> f64 {
         self.median(|sample| sample.peak_mib)
+    }
+
+    pub fn p99_millis(&self) -> f64 {
+        self.median(|sample| sample.outcome.p99_millis)
+    }
+
+    pub fn highest(&self, of: impl Fn(&Sample) -> f64) -> f64 {
+        self.samples.iter().map(of).fold(0.0, f64::max)
     }
 
     pub fn median(&self, of: impl Fn(&Sample) -> f64) -> f64 {
@@ -101,14 +105,12 @@ mod tests {
 
     #[test]
     fn a_description_gives_the_median_and_half_the_range() {
-        let sample = |rate| Sample {
-            rate,
-            cpu_micros: 0.0,
-            peak_mib: 0.0,
-            broker_cores: 0.0,
-            outcome: Outcome::default(),
+        let sample = |rate| Sample { rate, ..Sample::default() };
+        let figures = Figures {
+            contender: Contender::Pawl,
+            setup: String::new(),
+            samples: [1.3e6, 0.9e6, 1e6].map(sample).into(),
         };
-        let figures = Figures { contender: Contender::Pawl, samples: [1.3e6, 0.9e6, 1e6].map(sample).into() };
         assert_eq!(figures.describe(0, |sample| sample.rate), "1,000,000 ±20%");
     }
 }

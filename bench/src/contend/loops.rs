@@ -8,7 +8,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Message};
 use tokio::sync::Semaphore;
 
-use super::{Run, Tally};
+use super::shared::{Run, Tally};
 
 pub fn bare(run: &Run, tally: &Tally) -> Result<()> {
     let consumer: BaseConsumer = settings(run).create()?;
@@ -16,7 +16,12 @@ pub fn bare(run: &Run, tally: &Tally) -> Result<()> {
     loop {
         match consumer.poll(Duration::from_millis(100)) {
             None | Some(Err(KafkaError::PartitionEOF(_))) => {}
-            Some(message) => tally.note(message?.payload().unwrap_or_default()),
+            Some(message) => {
+                let message = message?;
+                let value = message.payload().unwrap_or_default();
+                run.work.compute(value);
+                tally.note(value);
+            }
         }
     }
 }
@@ -39,23 +44,17 @@ pub async fn spawn_per_record(run: &'static Run, tally: &'static Tally) -> Resul
                 drop(slot);
             });
         } else {
-            tokio::spawn(async move { tally.note(message.payload().unwrap_or_default()) });
+            tokio::spawn(async move {
+                let value = message.payload().unwrap_or_default();
+                run.work.perform(value).await;
+                tally.note(value);
+            });
         }
     }
 }
 
-/// Pawl's own settings. Its prefetch limits apply to each partition's queue, and these loops have one queue
-/// for all, so they get the same total.
 fn settings(run: &Run) -> ClientConfig {
-    let mut config = ClientConfig::new();
+    let mut config: ClientConfig = run.settings.iter().cloned().collect();
     config.set("bootstrap.servers", &run.brokers).set("group.id", &run.group);
-    for &(name, value) in pawl::CONSUMER_DEFAULTS {
-        match value.parse::<u32>() {
-            Ok(limit) if name.starts_with("queued.") => {
-                config.set(name, (limit * run.partitions).to_string())
-            }
-            _ => config.set(name, value),
-        };
-    }
     config
 }

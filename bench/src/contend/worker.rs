@@ -7,19 +7,21 @@ use anyhow::Result;
 use pawl::{Config, Failure, Handler, Record, Worker};
 use tokio::time::Instant;
 
-use super::{Run, Tally, tally};
+use super::shared::{Run, Tally, number};
 
-struct Work {
+struct Calls {
     run: &'static Run,
     tally: &'static Tally,
     stalled_until: OnceLock<Instant>,
 }
 
 #[pawl::async_trait]
-impl Handler for Work {
+impl Handler for Calls {
     async fn handle(&self, record: &Record) -> Result<(), Failure> {
         let value = record.value().unwrap_or_default();
-        if self.run.stall_seconds > 0 {
+        if self.run.stall_seconds > 0
+            && self.run.stalled_partition.is_none_or(|stalled| stalled == record.partition())
+        {
             let until = *self
                 .stalled_until
                 .get_or_init(|| Instant::now() + Duration::from_secs(self.run.stall_seconds));
@@ -27,10 +29,11 @@ impl Handler for Work {
                 tokio::time::sleep_until(until).await;
             }
         }
+        self.run.work.perform(value).await;
         if let Some(sleep) = self.run.sleep_for(value) {
             tokio::time::sleep(sleep).await;
         }
-        if self.run.fail_every.is_some_and(|every| tally::number(value).is_multiple_of(every))
+        if self.run.fail_every.is_some_and(|every| number(value).is_multiple_of(every))
             && record.attempt() == 1
         {
             return Err(Failure::retry("a passing failure"));
@@ -48,6 +51,6 @@ pub async fn run(run: &'static Run, tally: &'static Tally) -> Result<()> {
         .topics([&run.topic])
         .concurrency(run.concurrency);
     pawl::telemetry::init_metrics()?;
-    let work = Work { run, tally, stalled_until: OnceLock::new() };
-    Ok(Worker::new(config.build()?, work).run().await?)
+    let calls = Calls { run, tally, stalled_until: OnceLock::new() };
+    Ok(Worker::new(config.build()?, calls).run().await?)
 }

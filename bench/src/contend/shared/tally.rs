@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 
+use super::waits::Waits;
 use super::{Outcome, Run};
 
 /// A value starts with its record's number and the time at which it was produced.
@@ -26,6 +27,7 @@ pub struct Tally {
     seen: Vec<AtomicU64>,
     handled: AtomicUsize,
     latencies: Vec<AtomicU64>,
+    waits: Option<Waits>,
     from: OnceLock<(Instant, Duration)>,
     to: OnceLock<(Instant, Duration)>,
     done: OnceLock<()>,
@@ -39,6 +41,7 @@ impl Tally {
             seen: zeros(run.records.div_ceil(64)),
             handled: AtomicUsize::new(0),
             latencies: zeros(if run.live { run.records } else { 0 }),
+            waits: run.time_waits.then(|| Waits::new(run.records, run.partitions as usize)),
             from: OnceLock::new(),
             to: OnceLock::new(),
             done: OnceLock::new(),
@@ -54,6 +57,9 @@ impl Tally {
         if let Some(latency) = self.latencies.get(number) {
             latency.store(calendar_nanos().saturating_sub(field(value, 8)), Relaxed);
         }
+        if let Some(waits) = &self.waits {
+            waits.note(number);
+        }
         let handled = self.handled.fetch_add(1, Relaxed) + 1;
         for (count, mark) in [(self.run.measure_from, &self.from), (self.run.measure_to, &self.to)] {
             if handled == count {
@@ -66,8 +72,18 @@ impl Tally {
     }
 
     pub fn wait(&self) -> Outcome {
-        self.done.wait();
-        let ((start, cpu_before), (end, cpu_after)) = (*self.from.wait(), *self.to.wait());
+        let (start, cpu_before) = *self.from.wait();
+        let mut measured_to = None;
+        if let Some(limit) = self.run.limit_seconds {
+            std::thread::sleep(Duration::from_secs(limit));
+            if self.to.set((Instant::now(), cpu_time())).is_ok() {
+                measured_to = Some(self.handled.load(Relaxed));
+            }
+        } else {
+            self.done.wait();
+        }
+        let (end, cpu_after) = *self.to.wait();
+        let longest_wait = self.waits.as_ref().map(|waits| waits.longest(self.left()));
         let mut latencies: Vec<_> =
             self.latencies.iter().skip(self.run.measure_from).map(|nanos| nanos.load(Relaxed)).collect();
         latencies.sort_unstable();
@@ -79,7 +95,14 @@ impl Tally {
             p50_millis: percentile(50),
             p99_millis: percentile(99),
             idle_cores: 0.0,
+            measured_to,
+            longest_wait_seconds: longest_wait.unwrap_or_default().as_secs_f64(),
         }
+    }
+
+    fn left(&self) -> impl Iterator<Item = usize> {
+        (0..self.run.records)
+            .filter(|number| self.seen[number / 64].load(Relaxed) & (1 << (number % 64)) == 0)
     }
 }
 

@@ -1,0 +1,75 @@
+//! The contenders, and the set-ups that each is tried with.
+
+use crate::contend::Run;
+
+/// RustStream's lanes for a handler that does not sleep. With one, it hands nothing over between tasks.
+const FEW_LANES: &[usize] = &[1, 8, 64, 512, 4_096];
+/// RustStream stops reading at a record whose lane is full, so it needs many more lanes than calls at once.
+const MANY_LANES: &[usize] = &[150_000, 50_000, 10_000];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Contender {
+    Pawl,
+    #[value(skip)]
+    OtherPawl,
+    BareLoop,
+    SpawnPerRecord,
+    #[value(name = "ruststream")]
+    RustStream,
+    ParallelConsumer,
+}
+
+impl Contender {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pawl => "Pawl",
+            Self::OtherPawl => "Pawl, other build",
+            Self::BareLoop => "Bare poll loop",
+            Self::SpawnPerRecord => "Spawn per record",
+            Self::RustStream => "RustStream",
+            Self::ParallelConsumer => "Parallel Consumer",
+        }
+    }
+
+    /// Each set-up's name, and the run with it. Those that tend to be fastest come first.
+    pub fn setups(self, run: &Run) -> Vec<(String, Run)> {
+        let clients = [("defaults", defaults()), ("Pawl's settings", pawls_settings(run.partitions))];
+        let clients = clients.map(|(name, settings)| (name.to_owned(), Run { settings, ..run.clone() }));
+        match self {
+            Self::Pawl | Self::OtherPawl | Self::ParallelConsumer => vec![(String::new(), run.clone())],
+            Self::BareLoop | Self::SpawnPerRecord => clients.into(),
+            Self::RustStream => {
+                let sweep = if run.sleeps.is_empty() { FEW_LANES } else { MANY_LANES };
+                let setups = clients.iter().flat_map(|(name, run)| {
+                    sweep
+                        .iter()
+                        .map(move |&lanes| (format!("{name}, n = {lanes}"), Run { lanes, ..run.clone() }))
+                });
+                setups.collect()
+            }
+        }
+    }
+}
+
+/// librdkafka's own, except that it would rest for a second whenever its queue is full.
+fn defaults() -> Vec<(String, String)> {
+    vec![("auto.offset.reset".into(), "earliest".into()), ("fetch.queue.backoff.ms".into(), "2".into())]
+}
+
+/// Those that Pawl starts with. Its prefetch limits apply to each partition's queue, and the others have one
+/// queue for all, so they get the same total, or the most that librdkafka accepts.
+fn pawls_settings(partitions: u32) -> Vec<(String, String)> {
+    let settings = pawl::CONSUMER_DEFAULTS.iter().map(|&(name, value)| {
+        let total = |most: u64| {
+            let each: u64 = value.parse().expect("a prefetch limit is a number");
+            most.min(each * u64::from(partitions)).to_string()
+        };
+        let value = match name {
+            "queued.min.messages" => total(10_000_000),
+            "queued.max.messages.kbytes" => total(2_097_151),
+            _ => value.into(),
+        };
+        (name.into(), value)
+    });
+    settings.collect()
+}
