@@ -41,6 +41,7 @@ impl Proxy {
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port")
     }
 
+    /// Starts a proxy on a port that the caller holds.
     pub fn serve(listener: TcpListener, upstream: SocketAddr) -> Self {
         let address = listener.local_addr().unwrap();
         listener.set_nonblocking(true).unwrap();

@@ -1,5 +1,7 @@
 //! The contenders, and the set-ups that each is tried with.
 
+use std::collections::BTreeMap;
+
 use crate::contend::Run;
 
 /// RustStream's lanes for a handler that does not sleep. With one, it hands nothing over between tasks.
@@ -33,7 +35,7 @@ impl Contender {
 
     /// Each set-up's name, and the run with it. Those that tend to be fastest come first.
     pub fn setups(self, run: &Run) -> Vec<(String, Run)> {
-        let clients = [("defaults", defaults()), ("Pawl's settings", pawls_settings(run.partitions))];
+        let clients = [("defaults", defaults()), ("small fetches", small_fetches(run.partitions))];
         let clients = clients.map(|(name, settings)| (name.to_owned(), Run { settings, ..run.clone() }));
         match self {
             Self::Pawl | Self::OtherPawl | Self::ParallelConsumer => vec![(String::new(), run.clone())],
@@ -56,20 +58,18 @@ fn defaults() -> Vec<(String, String)> {
     vec![("auto.offset.reset".into(), "earliest".into()), ("fetch.queue.backoff.ms".into(), "2".into())]
 }
 
-/// Those that Pawl starts with. Its prefetch limits apply to each partition's queue, and the others have one
-/// queue for all, so they get the same total, or the most that librdkafka accepts.
-fn pawls_settings(partitions: u32) -> Vec<(String, String)> {
-    let settings = pawl::CONSUMER_DEFAULTS.iter().map(|&(name, value)| {
-        let total = |most: u64| {
-            let each: u64 = value.parse().expect("a prefetch limit is a number");
-            most.min(each * u64::from(partitions)).to_string()
-        };
-        let value = match name {
-            "queued.min.messages" => total(10_000_000),
-            "queued.max.messages.kbytes" => total(2_097_151),
-            _ => value.into(),
-        };
-        (name.into(), value)
-    });
-    settings.collect()
+/// Pawl's settings, with fetches that fit the CPU's caches, as its own do while the broker is near.
+fn small_fetches(partitions: u32) -> Vec<(String, String)> {
+    let sizes = [
+        ("max.partition.fetch.bytes", 128 << 10),
+        ("fetch.max.bytes", 2 << 20),
+        ("fetch.wait.max.ms", 50),
+        // These contenders have one queue for all partitions.
+        ("queued.min.messages", 8000 * partitions),
+        ("queued.max.messages.kbytes", 1024 * partitions),
+    ];
+    let pawls = pawl::CONSUMER_DEFAULTS.iter().map(|&(name, value)| (name.into(), value.into()));
+    let settings: BTreeMap<String, String> =
+        pawls.chain(sizes.map(|(name, value)| (name.into(), value.to_string()))).collect();
+    settings.into_iter().collect()
 }

@@ -4,6 +4,7 @@ mod broker;
 mod commit_limits;
 mod deploy;
 mod faults;
+mod fetching;
 mod leaks;
 mod managed;
 mod managed_broker;
