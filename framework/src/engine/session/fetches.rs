@@ -31,6 +31,10 @@ impl Session {
             });
         }
         let Plan { pause, resume, sizes } = self.fetcher.check(now, &mut demands);
+        if !pause.is_empty() {
+            let unread = pause.iter().filter(|&&id| self.partitions[id].tracker.next().is_none()).count();
+            tracing::debug!(paused = pause.len(), unread, "partitions that are behind take turns");
+        }
         self.actions.extend(sizes.map(Action::SizeFetches));
         self.actions.extend((!pause.is_empty()).then_some(Action::PauseFetching(pause)));
         self.actions.extend((!resume.is_empty()).then_some(Action::ResumeFetching(resume)));
