@@ -17,7 +17,9 @@ use crate::contend::Run;
 /// A run that takes longer has lost a record.
 const PATIENCE: Duration = Duration::from_secs(600);
 /// Covers the start of a process, and the joining of its group.
-const START_UP: Duration = Duration::from_secs(2);
+const START_UP: Duration = Duration::from_secs(1);
+/// The set-ups of a contender that go on after the first round. With one, a lucky run could oust the best.
+const FINALISTS: usize = 2;
 
 pub struct Arena<'a> {
     pub args: &'a Args,
@@ -72,8 +74,7 @@ impl<'a> Arena<'a> {
         all.filter(|_| self.args.wants(&case.name)).filter(runs).collect()
     }
 
-    /// Tries every set-up, and gives up on one that takes over twice as long as an earlier one, since it cannot be
-    /// the best.
+    /// Tries the set-ups, and returns the best. It gives up on one that takes half as long again as an earlier one.
     fn first_round(&mut self, case: &Case, contender: Contender) -> Result<Vec<Heat>> {
         let data = Data { records: (case.data.records / usize::from(self.args.shrink)).max(10), ..case.data };
         let count = |share: f64| ((data.records as f64 * share) as usize).max(1);
@@ -85,23 +86,33 @@ impl<'a> Arena<'a> {
             live: data.live.is_some(),
             ..case.run.clone()
         };
-        let mut heats = Vec::new();
+        // The best comes first.
+        let mut heats: Vec<Heat> = Vec::new();
         let mut times: Vec<Duration> = Vec::new();
         for (setup, run) in contender.setups(&run) {
+            // Lanes are swept with the first client settings, and the others get the best number.
+            if heats
+                .first()
+                .is_some_and(|best| best.run.settings != run.settings && best.run.lanes != run.lanes)
+            {
+                continue;
+            }
             let figures = Figures { contender, setup, samples: Vec::new() };
             let mut heat = Heat { data, route: case.route, run, figures };
             let took = match times.iter().min() {
                 None => Some(self.finish(&mut heat)?),
-                Some(&quickest) => self.sample(&mut heat, quickest * 2 + START_UP)?,
+                Some(&quickest) => self.sample(&mut heat, quickest * 3 / 2 + START_UP)?,
             };
             match took {
                 Some(took) => {
                     times.push(took);
                     heats.push(heat);
+                    heats.sort_by(|a, b| case.merit(&b.figures).total_cmp(&case.merit(&a.figures)));
                 }
                 None => eprintln!("{}: gave up on {}", case.name, heat.figures.name()),
             }
         }
+        heats.truncate(FINALISTS);
         Ok(heats)
     }
 

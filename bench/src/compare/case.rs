@@ -45,6 +45,11 @@ impl Case {
             rivals,
         }
     }
+
+    /// The best set-up has the highest median rate or, if the producer sets the rate, the lowest median p99.
+    pub fn merit(&self, figures: &Figures) -> f64 {
+        if self.data.live.is_some() { -figures.p99_millis() } else { figures.rate() }
+    }
 }
 
 /// The figures of each contender that ran a case, with its best set-up.
@@ -55,13 +60,10 @@ pub struct Standings {
 }
 
 impl Standings {
-    /// The best set-up has the highest median rate or, if the producer sets the rate, the lowest median p99.
     pub fn new(case: &Case, setups: &[Figures]) -> Self {
-        let merit =
-            |figures: &Figures| if case.data.live.is_some() { -figures.p99_millis() } else { figures.rate() };
         let best = setups
             .chunk_by(|a, b| a.contender == b.contender)
-            .filter_map(|setups| setups.iter().max_by(|a, b| merit(a).total_cmp(&merit(b))));
+            .filter_map(|setups| setups.iter().max_by(|a, b| case.merit(a).total_cmp(&case.merit(b))));
         Self { name: case.name.clone(), all: best.cloned().collect() }
     }
 
