@@ -89,7 +89,7 @@ impl<'a> Arena<'a> {
         // The best comes first.
         let mut heats: Vec<Heat> = Vec::new();
         let mut times: Vec<Duration> = Vec::new();
-        for (setup, run) in contender.setups(&run) {
+        for (setup, run) in contender.setups(&run, case.route) {
             // Lanes are swept with the first client settings, and the others get the best number.
             if heats
                 .first()

@@ -47,7 +47,7 @@ impl Programs {
             Contender::OtherPawl => {
                 contend(&self.other_pawl.as_ref().context("no other build")?.path, "pawl")
             }
-            Contender::BareLoop => contend(&this, "bare-loop"),
+            Contender::BareLoop | Contender::DefaultLoop => contend(&this, "bare-loop"),
             Contender::SpawnPerRecord => contend(&this, "spawn-per-record"),
             Contender::RustStream => Command::new(self.ruststream()?),
             Contender::ParallelConsumer => {

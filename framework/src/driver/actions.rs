@@ -1,10 +1,9 @@
 //! Carries out the session's actions, and answers its questions.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::{Clients, Driver};
 use crate::engine::{Action, ConsumerFacts, Event, Surroundings};
-use crate::kafka::Consumer;
 use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
 use crate::status::DeadLetterCounts;
 
@@ -18,7 +17,7 @@ impl Driver {
     }
 
     fn carry_out(&mut self, action: Action) -> Result<(), Error> {
-        let Clients { config, consumer, store, mailbox, .. } = &mut self.clients;
+        let Clients { config, consumer, store, .. } = &mut self.clients;
         match action {
             Action::Subscribe(topics) => consumer.subscribe(&topics)?,
             Action::LookUp(number, partitions) => {
@@ -28,10 +27,7 @@ impl Driver {
             Action::Assign(starts) => consumer.assign(&starts)?,
             Action::RunRevokedHook(partitions) => self.lookups.run_revoked_hook(partitions),
             Action::Unassign(ids, partitions) => consumer.unassign(&ids, &partitions)?,
-            Action::ReplaceConsumer => {
-                let old = std::mem::replace(consumer, Consumer::open(config, &mailbox.waker)?);
-                old.close(Duration::ZERO);
-            }
+            Action::ReplaceConsumer => consumer.replace(config)?,
             Action::Commit(commits) => consumer.commit(&commits)?,
             Action::Survey { topics, list_patterns, list_members } => {
                 self.lookups.survey(topics, list_patterns, list_members)

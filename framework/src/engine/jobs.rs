@@ -1,5 +1,7 @@
 //! What the session gives the pool, and what the pool reports.
 
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
 use crate::model::{Failed, Record};
@@ -43,15 +45,15 @@ pub(crate) struct Call {
 pub(crate) struct Report {
     pub(crate) lane: LaneId,
     pub(crate) succeeded: usize,
-    /// Whether none of those calls waited, and they took next to no time.
-    pub(crate) instant: bool,
+    /// The time that those calls took, if none of them waited.
+    pub(crate) busy: Option<Duration>,
     pub(crate) end: Option<End>,
 }
 
 impl Report {
     /// For a job of which nothing has run.
     pub(crate) fn returned(lane: LaneId) -> Self {
-        Self { lane, succeeded: 0, instant: false, end: Some(End::Returned) }
+        Self { lane, succeeded: 0, busy: None, end: Some(End::Returned) }
     }
 }
 

@@ -14,8 +14,8 @@ const LEAST_FETCH_BUDGET: usize = 16 << 20;
 const FETCH_WIRE_BYTES: usize = 50 << 20;
 const PARTITION_WIRE_BYTES: usize = 1 << 20;
 const FETCH_WAIT: Duration = Duration::from_millis(500);
-/// Calls this quick cost less than handing them to other slots would.
-const INSTANT_CALL: Duration = Duration::from_micros(2);
+/// From a broker 50 ms away, this brings one partition over 100 MB a second.
+const MOST_PARTITION_WIRE_BYTES: usize = 8 << 20;
 /// Enough calls that a handler which waits now and then is not taken for one that never does.
 const CONVOY_AFTER: usize = 128;
 
@@ -47,8 +47,7 @@ pub(crate) struct Settings {
     pub(crate) breaker: bool,
     /// With the topic copy: for how long an accepted commit proves that the worker still owns its partitions.
     pub(crate) lease: Option<Duration>,
-    /// A partition's records form a convoy after `convoy_after` calls in a row that took under `instant_call`.
-    pub(crate) instant_call: Duration,
+    /// A partition's records form a convoy after so many instant calls in a row.
     pub(crate) convoy_after: usize,
     /// Empty until the worker has connected, and for a cluster that gives none.
     pub(crate) cluster_id: String,
@@ -74,7 +73,6 @@ impl Settings {
         let lease = millis("session.timeout.ms").map_or(MAX_LEASE, |session| (session / 2).min(MAX_LEASE));
         let listing_interval =
             millis("topic.metadata.refresh.interval.ms").unwrap_or(DEFAULT_LISTING_INTERVAL);
-        let max_buffered_bytes = config.max_buffered_bytes.try_into().unwrap_or(usize::MAX);
         Self {
             group: config.group.clone(),
             topics: config.topics.iter().filter(|topic| !is_pattern(topic)).cloned().collect(),
@@ -88,8 +86,8 @@ impl Settings {
             concurrency: config.concurrency,
             batch,
             rate_limit: config.rate_limit,
-            max_buffered_bytes,
-            fetches: FetchLimits::new(config, max_buffered_bytes),
+            max_buffered_bytes: config.max_buffered_bytes.try_into().unwrap_or(usize::MAX),
+            fetches: FetchLimits::new(config, usize::MAX),
             drain_timeout: config.drain_timeout,
             commit_every: config.commit.every,
             commit_interval: config.commit.interval,
@@ -97,11 +95,17 @@ impl Settings {
             replay: config.replay,
             breaker: config.breaker.enabled,
             lease: config.dead_letters.topic.is_some().then_some(lease),
-            instant_call: INSTANT_CALL,
             convoy_after: CONVOY_AFTER,
             cluster_id: String::new(),
             seed: fastrand::u64(..),
         }
+    }
+
+    /// Adds what the worker finds when it connects: its cluster, and how many partitions its topics have in all.
+    pub(crate) fn on_cluster(self, config: &Config, cluster_id: &str, partitions: usize) -> Self {
+        // A pattern may come to match any number.
+        let partitions = if self.has_patterns { usize::MAX } else { partitions };
+        Self { cluster_id: cluster_id.into(), fetches: FetchLimits::new(config, partitions), ..self }
     }
 
     /// Whether a lane with a dead letter stores its later records behind it.
@@ -111,13 +115,18 @@ impl Settings {
 }
 
 impl FetchLimits {
-    fn new(config: &Config, max_buffered_bytes: usize) -> Self {
+    fn new(config: &Config, partitions: usize) -> Self {
         let number = |name| config.kafka.get(name)?.parse::<usize>().ok();
         // librdkafka drops the connection on an answer above this, and half leaves room for all but the records.
         let receivable = number("receive.message.max.bytes").map_or(usize::MAX, |bytes| bytes / 2);
+        let buffer = usize::try_from(config.max_buffered_bytes).unwrap_or(usize::MAX);
+        let budget = buffer.clamp(LEAST_FETCH_BUDGET, usize::MAX / 4);
+        // librdkafka fixes this size when it meets a topic. A large one would make partitions take turns sooner, and
+        // the end of each turn wastes a fetch. So it is large only if all the partitions fit the budget.
+        let share = (budget / 2 / partitions.max(1)).clamp(PARTITION_WIRE_BYTES, MOST_PARTITION_WIRE_BYTES);
         Self {
-            budget: max_buffered_bytes.clamp(LEAST_FETCH_BUDGET, usize::MAX / 4),
-            partition_wire_bytes: number("max.partition.fetch.bytes").unwrap_or(PARTITION_WIRE_BYTES),
+            budget,
+            partition_wire_bytes: number("max.partition.fetch.bytes").unwrap_or(share),
             most: FetchSizes {
                 wire_bytes: number("fetch.max.bytes").unwrap_or(FETCH_WIRE_BYTES).min(receivable),
                 queued_records: number("queued.min.messages").unwrap_or(usize::MAX),
@@ -137,6 +146,18 @@ mod tests {
         pub(crate) fn for_tests() -> Self {
             let config = Config::builder().brokers("127.0.0.1:1").group("billing").topics(["orders"]);
             Self { seed: 0, ..Self::new(&config.build().unwrap(), 1) }
+        }
+    }
+
+    #[test]
+    fn a_partition_gets_large_fetches_only_if_it_is_known_to_be_one_of_few() {
+        for (topic, partitions, mib) in
+            [("orders", 1, 8), ("orders", 8, 4), ("orders", 300, 1), ("^orders.*", 1, 1)]
+        {
+            let config =
+                Config::builder().brokers("127.0.0.1:1").group("billing").topics([topic]).build().unwrap();
+            let settings = Settings::new(&config, 1).on_cluster(&config, "", partitions);
+            assert_eq!(settings.fetches.partition_wire_bytes, mib << 20, "{topic} with {partitions}");
         }
     }
 }

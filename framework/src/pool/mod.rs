@@ -29,7 +29,7 @@ use self::slot::Slot;
 use self::watchdog::CallWatch;
 pub(crate) use self::work::Work;
 use crate::Config;
-use crate::engine::{Gatherer, Job, LaneId, PartitionId, Report, Settings};
+use crate::engine::{Gatherer, Job, LaneId, PartitionId, Report};
 use crate::model::Signal;
 use crate::runtime::DriverWaker;
 use crate::telemetry::Calls;
@@ -51,7 +51,6 @@ struct Shared {
     timeout: Duration,
     /// A failure that asks for a longer delay parks its record.
     longest_retry: Duration,
-    instant_call: Duration,
     state: Mutex<State>,
     /// Counts recalls. A job that began before the last one starts no further call.
     recalls: AtomicU64,
@@ -101,12 +100,11 @@ struct SlotLink {
 
 impl Pool {
     /// Runs the handler on the current runtime.
-    pub(crate) fn new(work: Work, config: &Config, settings: &Settings, waker: DriverWaker) -> Self {
+    pub(crate) fn new(work: Work, config: &Config, waker: DriverWaker) -> Self {
         let (concurrency, timeout, gatherer) = (config.concurrency, config.handler_timeout, work.gatherer());
         let shared = Shared {
             timeout,
             longest_retry: config.retry.max,
-            instant_call: settings.instant_call,
             state: Mutex::new(State { concurrency, gatherer, wake_at: usize::MAX, ..State::default() }),
             recalls: AtomicU64::new(0),
             waker,

@@ -111,8 +111,7 @@ impl Slot {
                 break;
             }
         }
-        let instant = !waited && busy <= self.shared.instant_call * succeeded as u32;
-        Report { lane, succeeded, instant, end: Some(end) }
+        Report { lane, succeeded, busy: (!waited).then_some(busy), end: Some(end) }
     }
 
     /// Makes one call, whose first record is at `offset`, and returns once it has really ended.

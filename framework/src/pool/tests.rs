@@ -7,11 +7,10 @@ use crate::engine::{Call, End};
 use crate::{Handler, Record, handler};
 use pawl_waiting::until;
 
-/// Starts a convoy of the offsets 0 to 4. A call under `instant_call` counts as instant.
-fn start_convoy(handler: impl Handler, instant_call: Duration) -> Pool {
+/// Starts a convoy of the offsets 0 to 4.
+fn start_convoy(handler: impl Handler) -> Pool {
     let config = Config::builder().brokers("127.0.0.1:1").group("g").topics(["t"]).build().unwrap();
-    let settings = Settings { instant_call, ..Settings::for_tests() };
-    let mut pool = Pool::new(Work::Records(Arc::new(handler)), &config, &settings, DriverWaker::default());
+    let mut pool = Pool::new(Work::Records(Arc::new(handler)), &config, DriverWaker::default());
     let call = |offset| Call {
         record: Record::builder("t").offset(offset).build(),
         attempt: 1,
@@ -31,13 +30,13 @@ async fn next_report(pool: &Pool) -> Report {
 }
 
 #[tokio::test]
-async fn calls_count_as_instant_only_under_the_threshold() {
-    for (threshold, is_instant) in [(Duration::from_hours(1), true), (Duration::ZERO, false)] {
-        let pool = start_convoy(handler::from_fn(async |_| Ok(())), threshold);
-        let report = next_report(&pool).await;
-        assert!(report.succeeded > 0 && matches!(report.end, Some(End::Returned)), "{report:?}");
-        assert_eq!(report.instant, is_instant);
-    }
+async fn calls_that_do_not_wait_are_timed() {
+    let pool = start_convoy(handler::from_fn(async |_| Ok(())));
+    let report = next_report(&pool).await;
+    assert!(
+        matches!(report, Report { succeeded: 1.., busy: Some(_), end: Some(End::Returned), .. }),
+        "{report:?}"
+    );
 }
 
 #[tokio::test]
@@ -46,9 +45,9 @@ async fn a_call_that_waits_gives_up_the_rest_of_its_convoy() {
         tokio::task::yield_now().await;
         Ok(())
     };
-    let pool = start_convoy(handler::from_fn(wait), Duration::from_hours(1));
+    let pool = start_convoy(handler::from_fn(wait));
     assert!(matches!(next_report(&pool).await, Report { succeeded: 0, end: None, .. }));
-    assert!(matches!(next_report(&pool).await, Report { succeeded: 1, instant: false, end: Some(_), .. }));
+    assert!(matches!(next_report(&pool).await, Report { succeeded: 1, busy: None, end: Some(_), .. }));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -60,7 +59,7 @@ async fn a_call_that_blocks_is_made_to_give_up_the_rest_of_its_convoy() {
         let _ = released.lock().recv();
         std::future::ready(Ok(()))
     };
-    let pool = start_convoy(handler::from_fn(block), Duration::ZERO);
+    let pool = start_convoy(handler::from_fn(block));
     has_begun.recv().unwrap();
     pool.check_progress();
     pool.check_progress();

@@ -153,7 +153,7 @@ impl Pool {
                 if job.convoy && outside.rng.u8(..4) == 0 {
                     // The call has to wait.
                     let succeeded = std::mem::take(unreported);
-                    self.reports.push(Report { lane: job.lane, succeeded, instant: false, end: None });
+                    self.reports.push(Report { lane: job.lane, succeeded, busy: None, end: None });
                     job.calls.truncate(1);
                     job.convoy = false;
                 }
@@ -222,8 +222,8 @@ impl Slot {
                 if end.is_none() && (job.convoy || outside.rng.bool()) {
                     return Ok(Vec::new());
                 }
-                let instant = end.is_some() && outside.rng.u8(..10) > 0;
-                Ok(vec![Report { lane: job.lane, succeeded: std::mem::take(unreported), instant, end }])
+                let busy = (end.is_some() && outside.rng.u8(..10) > 0).then_some(Duration::ZERO);
+                Ok(vec![Report { lane: job.lane, succeeded: std::mem::take(unreported), busy, end }])
             }
             Work::Batch(run) => {
                 let whole = if dropped { None } else { failure_of_whole_batch(outside, run.records())? };

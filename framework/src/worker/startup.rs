@@ -50,16 +50,16 @@ pub(super) async fn run(
     // First, so that probes are answered through a long start.
     #[cfg(feature = "http")]
     let listener = crate::ops::http::listen(&handle, &config)?;
-    let (admin, store) = tokio::select! {
+    let (admin, store, partitions) = tokio::select! {
         biased;
         _ = stopping.wait_for(|&stopping| stopping) => return Ok(()),
         () = &mut shutdown => return Ok(()),
         opened = open(&config, &settings, &mailbox) => opened?,
     };
-    let settings = Settings { cluster_id: admin.cluster_id().into(), ..settings };
+    let settings = settings.on_cluster(&config, admin.cluster_id(), partitions);
     handle.life.send_replace(Life::Running(store.clone(), admin.clone()));
     let socket = crate::ops::socket::serve(handle.clone(), &store)?;
-    let consumer = Consumer::open(&config, &mailbox.waker)?;
+    let consumer = Consumer::open(&config, settings.fetches.partition_wire_bytes, &mailbox.waker)?;
 
     let (exhausted, news) = watch::channel(());
     let mut notifiers = JoinSet::new();
@@ -72,7 +72,7 @@ pub(super) async fn run(
     notifiers.spawn(mailbox.clone().supervise("the notifier's task", notifier));
 
     let (revoked, is_copied) = (hooks.revoked.clone(), config.dead_letters.topic.is_some());
-    let pool = Pool::new(handler, &config, &settings, mailbox.waker.clone());
+    let pool = Pool::new(handler, &config, mailbox.waker.clone());
     let session = Session::new(settings, lane_key, Instant::now());
     let clients = Clients { config, admin, consumer, store: store.clone(), mailbox };
     let driver = Driver::new(session, clients, pool, hooks, messages, exhausted)?;
@@ -106,8 +106,12 @@ pub(super) async fn run(
     failure.or(panicked).map_or(Ok(()), Err)
 }
 
-/// Everything that can be refused is refused here, before the group is joined.
-async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result<(Admin, Store), Error> {
+/// Everything that can be refused is refused here, before the group is joined. Also counts the partitions.
+async fn open(
+    config: &Config,
+    settings: &Settings,
+    mailbox: &Mailbox,
+) -> Result<(Admin, Store, usize), Error> {
     let consuming = !config.dead_letters.drain_only;
     let admin = Admin::connect(&config.connection()).await?;
     let (path, adopt) = (config.dead_letters.path.clone(), config.dead_letters.adopt);
@@ -166,7 +170,7 @@ async fn open(config: &Config, settings: &Settings, mailbox: &Mailbox) -> Result
             tracing::info!(group = config.group, store = %path, entries, "starting; dead letters are kept only on this disk")
         }
     }
-    Ok((admin, store))
+    Ok((admin, store, topics.iter().map(|topic| topic.partitions.len()).sum()))
 }
 
 /// No member of the group is ever given a partition that does not exist, so its entries are the drainer's.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::sleeping::measure_sleep;
 use crate::compare::arena::Arena;
 use crate::compare::case::{Case, Route};
-use crate::compare::contender::Contender::BareLoop;
+use crate::compare::contender::Contender::DefaultLoop;
 use crate::compare::data::{Data, FULL_BATCH_RECORDS, Layout};
 use crate::compare::figures::Figures;
 use crate::compare::report::Report;
@@ -22,7 +22,7 @@ const DATA: Data = Data {
 };
 
 pub fn run(arena: &mut Arena, report: &mut Report) -> Result<()> {
-    let empty = Case::new("1,000 behind, empty handler", DATA, &[BareLoop]);
+    let empty = Case::new("1,000 behind, empty handler", DATA, &[DefaultLoop]);
     let mut slow = Case::new("1,000 behind, 10 ms handler", DATA, &[]);
     slow.run.sleeps = vec![measure_sleep(10)?];
     slow.run.limit_seconds = Some(30);

@@ -118,7 +118,7 @@ impl BatchRun {
         if !lane.has_ended {
             lane.has_ended = end.is_some();
             let succeeded = std::mem::take(&mut lane.succeeded);
-            self.reports.push(Report { lane: lane.id, succeeded, instant: false, end });
+            self.reports.push(Report { lane: lane.id, succeeded, busy: None, end });
         }
     }
 }

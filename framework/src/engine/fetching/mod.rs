@@ -124,8 +124,7 @@ impl Fetcher {
 
     /// Takes every partition that the consumer has, and marks those that it pauses or resumes.
     pub(super) fn check(&mut self, now: Instant, all: &mut [Demand<'_>]) -> Plan {
-        let is_starved = all.iter().any(|demand| demand.is_running_low && demand.fetching.awaits_records());
-        self.window.adjust(now - self.last_check, is_starved);
+        self.window.adjust(now - self.last_check, self.is_starved(all));
         self.last_check = now;
 
         let turns = self.take_turns(now, all);
@@ -159,6 +158,19 @@ impl Fetcher {
         }
     }
 
+    /// Whether a partition has run out of records that the broker has, or all that are behind are about to.
+    fn is_starved(&self, all: &[Demand<'_>]) -> bool {
+        let (mut queued, mut one_fetch) = (0, 0);
+        for Demand { fetching, .. } in all.iter().filter(|demand| demand.fetching.has_more_to_fetch()) {
+            queued += fetching.queued * fetching.record_bytes.unwrap_or(self.record_bytes);
+            one_fetch += self.window.per_partition();
+        }
+        // A queue is refilled while it has five quarters of a fetch. So under one quarter, a fetch is too small to
+        // last until the next has come.
+        queued < one_fetch.min(self.window.bytes()) / 4
+            || all.iter().any(|demand| demand.is_running_low && demand.fetching.awaits_records())
+    }
+
     fn take_turns(&self, now: Instant, all: &[Demand<'_>]) -> Turns {
         let budget = self.limits.budget;
         // Together, the partitions under this hold a quarter of the budget at most.
@@ -168,7 +180,7 @@ impl Fetcher {
             let lag = usize::try_from(fetching.lag).unwrap_or(usize::MAX).saturating_mul(record_bytes);
             Place {
                 fetching,
-                cost: lag.min(self.window.per_partition()).max(fetching.queued * record_bytes / 2),
+                cost: (lag / 2).min(self.window.per_partition()).max(fetching.queued * record_bytes / 2),
                 is_behind: lag > keeping_up,
                 is_running_low: *is_running_low,
                 is_stale: fetching.arrived_since_oldest(self.arrived) > 2 * budget as u64,

@@ -30,13 +30,14 @@ pub(in crate::engine) struct Fetching {
     pub(super) lag: u64,
     last_look: Instant,
     patience: Duration,
-    oldest: Oldest,
+    oldest: Option<Oldest>,
 }
 
-/// The front of the queue: so many records, which were there when so much had arrived for all partitions.
-#[derive(Debug, Default)]
+/// The front of the queue: so many records, which were there at a time when so much had arrived for all partitions.
+#[derive(Clone, Copy, Debug)]
 struct Oldest {
     records: usize,
+    seen: Instant,
     arrived: u64,
 }
 
@@ -54,7 +55,7 @@ impl Fetching {
             lag: 0,
             last_look: now,
             patience: FIRST_PATIENCE,
-            oldest: Oldest::default(),
+            oldest: None,
         }
     }
 
@@ -83,10 +84,13 @@ impl Fetching {
         let records = (backlog.queued + read).saturating_sub(self.queued);
         let arrived = records.saturating_mul(self.record_bytes.unwrap_or(usual_bytes));
         *all_arrived += arrived as u64;
-        self.oldest.records = self.oldest.records.saturating_sub(read).min(backlog.queued);
-        if self.oldest.records == 0 {
-            self.oldest = Oldest { records: backlog.queued, arrived: *all_arrived };
-        }
+        self.oldest = match self.oldest {
+            _ if backlog.queued == 0 => None,
+            Some(old) if old.records > read => {
+                Some(Oldest { records: (old.records - read).min(backlog.queued), ..old })
+            }
+            _ => Some(Oldest { records: backlog.queued, seen: now, arrived: *all_arrived }),
+        };
         // A lag that was not there at the last look has not waited yet.
         if backlog.queued + read > 0 || backlog.lag == 0 || self.lag == 0 {
             self.last_served = now;
@@ -110,12 +114,16 @@ impl Fetching {
         self.is_new = false;
         self.since = now;
         self.queued = 0;
-        self.oldest = Oldest::default();
+        self.oldest = None;
+    }
+
+    pub(super) fn has_more_to_fetch(&self) -> bool {
+        !self.is_paused && self.lag > self.queued as u64
     }
 
     /// Whether the broker has records for it, and none is here.
     pub(super) fn awaits_records(&self) -> bool {
-        !self.is_paused && self.queued == 0 && self.lag > 0
+        self.has_more_to_fetch() && self.queued == 0
     }
 
     /// For how long it has awaited records.
@@ -138,6 +146,11 @@ impl Fetching {
 
     /// How much has arrived for all partitions while the front of its queue has stood there.
     pub(super) fn arrived_since_oldest(&self, all_arrived: u64) -> u64 {
-        if self.oldest.records == 0 { 0 } else { all_arrived - self.oldest.arrived }
+        self.oldest.map_or(0, |oldest| all_arrived - oldest.arrived)
+    }
+
+    /// For how long the front of its queue has stood there.
+    pub(super) fn age_of_oldest(&self, now: Instant) -> Duration {
+        self.oldest.map_or(Duration::ZERO, |oldest| now - oldest.seen)
     }
 }

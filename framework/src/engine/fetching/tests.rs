@@ -320,3 +320,9 @@ fn an_idle_worker_fetches_twice_a_second() {
         [10, 20].map(|seconds| run(Load { busy: 0, round_trip: 0, ..usual() }, seconds).fetches);
     assert_eq!(long - short, 20);
 }
+
+#[test]
+fn partitions_that_use_what_they_fetch_keep_their_turns_for_a_whole_round() {
+    let seen = run(Load { partitions: 100, handled_per_milli: 300, round_trip: 10, ..usual() }, 20);
+    assert!(seen.pauses < 300, "{seen:?}");
+}

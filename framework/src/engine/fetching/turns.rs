@@ -11,14 +11,14 @@ use super::Fetching;
 /// The time in which all that wait should have had a turn. The end of a turn wastes one fetch of the partition, so
 /// a shorter time costs throughput.
 const ROUND: Duration = Duration::from_secs(11);
-/// A partition whose records the session cannot use now keeps its place for no longer than this.
-const UNUSED_TURN: Duration = Duration::from_millis(500);
+/// A turn ends early once a record has been queued for this long. The handlers are the limit then, not the network.
+const UNUSED_AFTER: Duration = Duration::from_millis(500);
 /// After this, a partition that gets nothing no longer keeps others out. Its leader may be down.
 const SILENT_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Place<'a> {
     pub(super) fetching: &'a Fetching,
-    /// Half of what it may come to hold: one fetch, or more if its queue is already longer than two.
+    /// Half of what it may come to hold: two fetches or all of its lag, or its queue if that is longer.
     pub(super) cost: usize,
     pub(super) is_behind: bool,
     pub(super) is_running_low: bool,
@@ -60,9 +60,9 @@ pub(super) fn take(now: Instant, budget: usize, all: &[Place<'_>]) -> Turns {
 
     let full_turn = ROUND.mul_f64(fetching.len() as f64 / (fetching.len() + waiting.len()).max(1) as f64);
     let is_over = |&index: &usize| {
-        let Place { fetching, is_running_low, .. } = all[index];
-        let turn = if is_running_low { full_turn } else { full_turn.min(UNUSED_TURN) };
-        fetching.has_been_served() && now >= fetching.since + turn
+        let fetching = all[index].fetching;
+        fetching.has_been_served()
+            && (now >= fetching.since + full_turn || fetching.age_of_oldest(now) >= UNUSED_AFTER)
     };
     let mut used: usize = fetching.iter().map(|&index| all[index].cost).sum();
     let mut fetching = VecDeque::from(fetching);

@@ -47,7 +47,7 @@ impl Window {
         self.growth = growth.max(self.growth * (1.0 - GROWTH_DECAY)).max(1.0);
     }
 
-    /// `is_starved` says whether the session waits for records that the broker has.
+    /// `is_starved` says whether the session waits for records that the broker has, or soon will.
     pub(super) fn adjust(&mut self, elapsed: Duration, is_starved: bool) {
         // After a long gap, nothing is known of the time in between.
         let doublings = if is_starved {

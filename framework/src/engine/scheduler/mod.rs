@@ -4,6 +4,7 @@
 //! breaker, and flows take turns. For now, each partition is one flow.
 
 mod breaker;
+mod convoy;
 mod pace;
 mod rate;
 #[cfg(test)]
@@ -13,12 +14,19 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use self::breaker::Breaker;
+use self::convoy::Streak;
 use self::pace::Pace;
 use self::rate::Rate;
 use super::{End, LaneId, PartitionId, Report, Settings};
 
-/// With this many lanes in line beyond a flow's share of the pool, more records would add memory and no work.
-const ENOUGH_IN_LINE: usize = 1024;
+// The busy flows share each of these three. With more in hand, a record's state has left the CPU's caches by the time
+// that it runs: with 1,024 for each of 8 flows, a handler that awaits lost a quarter of its rate.
+/// The lanes in line, beyond the flows' shares of the pool.
+const ENOUGH_IN_LINE: usize = 256;
+/// The jobs out, beyond those shares.
+const ENOUGH_AHEAD: usize = 2048;
+/// The records in convoys.
+const ENOUGH_IN_CONVOYS: usize = 8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FlowId(usize);
@@ -43,6 +51,9 @@ pub(super) struct Scheduler {
     flows: Vec<Flow>,
     /// The flows among which the pool is shared out.
     open_flows: usize,
+    flows_with_jobs: usize,
+    /// How many had jobs out when the last round ended, and at least one. Between rounds, the count dips.
+    busy_flows: usize,
     /// The flows that have lanes in line, in the order in which they are served.
     turns: VecDeque<FlowId>,
     /// Those that were at their limit in this round. They go first in the next.
@@ -55,6 +66,7 @@ struct Flow {
     line: VecDeque<LaneId>,
     has_turn: bool,
     pace: Pace,
+    streak: Streak,
     jobs_out: usize,
 }
 
@@ -84,6 +96,8 @@ impl Scheduler {
             rate: settings.rate_limit.map(|limit| Rate::new(limit, now)),
             flows: Vec::new(),
             open_flows: 0,
+            flows_with_jobs: 0,
+            busy_flows: 1,
             turns: VecDeque::new(),
             passed_over: Vec::new(),
             jobs_out: 0,
@@ -97,6 +111,7 @@ impl Scheduler {
 
     pub(super) fn open(&mut self, flow: FlowId) {
         self.flows[flow.0].pace = Pace::default();
+        self.flows[flow.0].streak = Streak::default();
         self.open_flows += 1;
     }
 
@@ -135,6 +150,7 @@ impl Scheduler {
         while let Some(id) = self.passed_over.pop() {
             self.turns.push_front(id);
         }
+        self.busy_flows = self.flows_with_jobs.max(1);
         None
     }
 
@@ -165,6 +181,7 @@ impl Scheduler {
             rate.spend(records);
         }
         self.jobs_out += 1;
+        self.flows_with_jobs += usize::from(self.flows[id.0].jobs_out == 0);
         self.flows[id.0].jobs_out += 1;
     }
 
@@ -172,13 +189,13 @@ impl Scheduler {
     /// queue, which is then worth recalling.
     pub(super) fn note_report(&mut self, id: FlowId, took: Duration, report: &Report) -> bool {
         let flow = &mut self.flows[id.0];
+        flow.streak.note(report, self.busy_flows, self.convoy_after);
         if report.end.is_some() {
             self.jobs_out -= 1;
             flow.jobs_out -= 1;
+            self.flows_with_jobs -= usize::from(flow.jobs_out == 0);
         }
         let failed = matches!(report.end, Some(End::Failed(_) | End::FailedTogether(_)));
-        let held_up = failed || report.end.is_none();
-        flow.pace.note_calls(report.succeeded, report.instant, held_up, self.convoy_after);
         flow.pace.observe(took, report.succeeded, failed)
     }
 
@@ -191,17 +208,21 @@ impl Scheduler {
 
     /// Whether the flow's calls end at once, so that running them side by side would gain nothing.
     pub(super) fn suits_a_convoy(&self, id: FlowId) -> bool {
-        self.flows[id.0].pace.instant_calls >= self.convoy_after
+        self.flows[id.0].streak.has_reached(self.convoy_after)
             && self.batch == 1
             && !self.breaker.is_tripped(id)
     }
 
+    pub(super) fn has_room_in_convoy(&self, records: usize) -> bool {
+        records <= ENOUGH_IN_CONVOYS / self.busy_flows
+    }
+
     pub(super) fn has_room_in_line(&self, id: FlowId) -> bool {
-        self.flows[id.0].line.len() < ENOUGH_IN_LINE + self.line_share()
+        self.flows[id.0].line.len() < ENOUGH_IN_LINE / self.busy_flows + self.line_share()
     }
 
     pub(super) fn has_short_line(&self, id: FlowId) -> bool {
-        self.flows[id.0].line.len() < ENOUGH_IN_LINE / 2 + self.line_share()
+        self.flows[id.0].line.len() < ENOUGH_IN_LINE / self.busy_flows / 2 + self.line_share()
     }
 
     pub(super) fn is_idle(&self, id: FlowId) -> bool {
@@ -242,7 +263,7 @@ impl Scheduler {
     /// A flow may always use its share. Beyond that it may borrow idle slots, unless its calls hang.
     fn is_below_limit(&self, id: FlowId) -> bool {
         let flow = &self.flows[id.0];
-        flow.jobs_out < self.share() + flow.pace.ahead
+        flow.jobs_out < self.share() + flow.pace.ahead.min(ENOUGH_AHEAD / self.busy_flows)
             || (self.jobs_out < self.capacity() && !flow.pace.is_hanging)
     }
 

@@ -11,8 +11,6 @@ pub(super) struct Pace {
     pub(super) ahead: usize,
     /// Whether its last call failed slowly. It then borrows no idle slots, which it would not give back.
     pub(super) is_hanging: bool,
-    /// Roughly, how many calls in a row have been instant.
-    pub(super) instant_calls: usize,
 }
 
 impl Pace {
@@ -34,15 +32,5 @@ impl Pace {
             _ => self.ahead.saturating_sub(succeeded + usize::from(failed)),
         };
         stalled && was_ahead
-    }
-
-    /// A slow call may only have lost its thread to the scheduler, but a failure or a wait ends the streak.
-    pub(super) fn note_calls(&mut self, succeeded: usize, instant: bool, held_up: bool, enough: usize) {
-        self.instant_calls = match succeeded {
-            _ if held_up => 0,
-            _ if instant => (self.instant_calls + succeeded).min(8 * enough),
-            0 => self.instant_calls,
-            _ => self.instant_calls / 2,
-        };
     }
 }

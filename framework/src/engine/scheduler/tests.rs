@@ -45,6 +45,7 @@ fn a_flow_that_was_at_its_limit_when_the_rate_ran_out_goes_first_next_time() {
     let mut scheduler =
         scheduler(&Settings { concurrency: 1, rate_limit: Some(1.0), ..Settings::for_tests() }, now);
     scheduler.flows[0].jobs_out = 1;
+    scheduler.flows_with_jobs = 1;
     scheduler.jobs_out = 1;
     for (flow, lane) in [(FLOWS[0], 0), (FLOWS[1], 1), (FLOWS[1], 2)] {
         scheduler.join_line(flow, LaneId(lane), false);
@@ -56,4 +57,27 @@ fn a_flow_that_was_at_its_limit_when_the_rate_ran_out_goes_first_next_time() {
         scheduler.note_report(flow, Duration::ZERO, &Report::returned(LaneId(lane)));
     }
     assert_eq!(scheduler.next_lane(now + Duration::from_secs(1)), Some(LaneId(0)));
+}
+
+#[test]
+fn longer_calls_suit_a_convoy_only_while_other_flows_keep_the_driver_busy() {
+    for (micros, others_are_busy, suits) in
+        [(2, false, true), (3, false, false), (4, true, true), (5, true, false)]
+    {
+        let mut scheduler = scheduler(&Settings::for_tests(), Instant::now());
+        if others_are_busy {
+            scheduler.note_sent(FLOWS[1], 1);
+        }
+        for _ in 0..2 {
+            let busy = Some(Duration::from_micros(100 * micros));
+            scheduler.note_sent(FLOWS[0], 100);
+            assert_eq!(scheduler.next_lane(Instant::now()), None);
+            scheduler.note_report(
+                FLOWS[0],
+                Duration::ZERO,
+                &Report { succeeded: 100, busy, ..Report::returned(LaneId(0)) },
+            );
+        }
+        assert_eq!(scheduler.suits_a_convoy(FLOWS[0]), suits, "{micros} µs");
+    }
 }

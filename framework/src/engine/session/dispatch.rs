@@ -63,7 +63,7 @@ impl Session {
         } else {
             return self.send(lane);
         };
-        self.handle_report(now, Report { lane, succeeded: 0, instant: false, end: Some(end) });
+        self.handle_report(now, Report { lane, succeeded: 0, busy: None, end: Some(end) });
     }
 
     fn suspect_may_run(&self, now: Instant, lane: LaneId) -> bool {

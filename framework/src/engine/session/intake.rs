@@ -13,10 +13,6 @@ use crate::model::{Error, Record, TopicPartition};
 
 /// One read aims at this many bytes at most.
 const READ_BYTES: usize = 512 << 10;
-/// A convoy needs no more than a job out and a job waiting. Further records go cold in the CPU's caches.
-const ENOUGH_IN_CONVOY: usize = 2048;
-/// With fewer bytes buffered it reads on all the same, to bridge a fetch that waits on idle partitions.
-const LIGHT_BUFFER: usize = 8 << 20;
 
 impl Session {
     /// Every partition, starting one further on each time, which shares out the last of the buffer's room.
@@ -174,9 +170,8 @@ impl Session {
         let partition = &self.partitions[id];
         // What fills the buffer may be waiting for room in the store, which this partition's replays would make.
         let holds_replays_up = partition.catch_up.is_some() && partition.tasks == 0;
-        let has_long_convoy = partition.tasks >= ENOUGH_IN_CONVOY && self.lanes.has_convoy(id);
         partition.phase == Phase::Active
-            && (!has_long_convoy || self.buffered_bytes < LIGHT_BUFFER)
+            && (!self.lanes.has_convoy(id) || self.scheduler.has_room_in_convoy(partition.tasks))
             && self.scheduler.has_room_in_line(id.flow())
             && (self.room(id) > 0 || holds_replays_up)
     }

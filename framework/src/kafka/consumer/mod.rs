@@ -67,6 +67,7 @@ pub(crate) struct Consumer {
     /// By [`PartitionId`].
     readers: Vec<Option<Reader>>,
     group: String,
+    partition_wire_bytes: usize,
     waker: DriverWaker,
     /// Whether the session has been told of the rebalance that waits for an answer.
     is_rebalance_told: bool,
@@ -77,9 +78,15 @@ pub(crate) struct Consumer {
 }
 
 impl Consumer {
-    pub(crate) fn open(config: &Config, waker: &DriverWaker) -> Result<Self, Error> {
+    pub(crate) fn open(
+        config: &Config,
+        partition_wire_bytes: usize,
+        waker: &DriverWaker,
+    ) -> Result<Self, Error> {
         let connection = config.connection();
-        let defaults = [&[("group.id", &*config.group)], CONSUMER_DEFAULTS].concat();
+        let partition_fetch = partition_wire_bytes.to_string();
+        let chosen = [("group.id", &*config.group), ("max.partition.fetch.bytes", &partition_fetch)];
+        let defaults = [&chosen, CONSUMER_DEFAULTS].concat();
         let client: Arc<Client> = client::settings(&connection, Role::Consumer, &defaults)
             .create_with_context::<_, Client>(client::Context::new(&connection))
             .map_err(|error| <client::Context>::quiet(&connection).explain("open the consumer", error))?
@@ -98,12 +105,20 @@ impl Consumer {
             client,
             readers: Vec::new(),
             group: config.group.clone(),
+            partition_wire_bytes,
             waker: waker.clone(),
             is_rebalance_told: false,
             is_committing: false,
             starts_are_deferred: false,
             scratch: Vec::new(),
         })
+    }
+
+    /// Puts a new consumer in its place, and does not wait for the old one to leave.
+    pub(crate) fn replace(&mut self, config: &Config) -> Result<(), Error> {
+        let new = Self::open(config, self.partition_wire_bytes, &self.waker)?;
+        std::mem::replace(self, new).close(Duration::ZERO);
+        Ok(())
     }
 
     /// Serves librdkafka's events, and shows the group that the worker is alive. Unless this is a tick, that is

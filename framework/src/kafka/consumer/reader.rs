@@ -137,7 +137,7 @@ mod tests {
         broker.create_topic("orders", 1).unwrap();
         let config = Config::builder().brokers(broker.bootstrap()).group("billing").topics(["orders"]);
         let waker = DriverWaker::default();
-        let mut consumer = Consumer::open(&config.build().unwrap(), &waker).unwrap();
+        let mut consumer = Consumer::open(&config.build().unwrap(), 1 << 20, &waker).unwrap();
         let (id, name) = (PartitionId(0), TopicPartition::new("orders", 0));
         let queue = PartitionQueue::split(&consumer.client, &name, &waker).unwrap();
         consumer.readers.push(Some(Reader::new(queue, None)));

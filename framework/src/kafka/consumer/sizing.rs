@@ -63,7 +63,7 @@ mod tests {
         for _ in 0..20 {
             producer.send(Message::to("orders").value([0; 1000])).await.unwrap();
         }
-        let mut consumer = Consumer::open(&config, &DriverWaker::default()).unwrap();
+        let mut consumer = Consumer::open(&config, 1 << 20, &DriverWaker::default()).unwrap();
         let fetches = broker.inject(Fault::delay(Api::Fetch, Duration::ZERO));
 
         // One batch to a fetch, until three things are queued. The first is a mark of librdkafka's own.

@@ -203,7 +203,7 @@ fn record_of(value: &[u8], id: PartitionId, offset: i64, key: Option<u64>) -> Re
 
 fn report(lane: LaneId, failure: Option<Next>) -> Report {
     let end = failure.map_or(End::Returned, |next| End::Failed(Failed { next, error: "no".into() }));
-    Report { lane, succeeded: failure.is_none().into(), instant: false, end: Some(end) }
+    Report { lane, succeeded: failure.is_none().into(), busy: None, end: Some(end) }
 }
 
 fn strict() -> Settings {
