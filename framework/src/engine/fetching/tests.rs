@@ -323,6 +323,7 @@ fn an_idle_worker_fetches_twice_a_second() {
 
 #[test]
 fn partitions_that_use_what_they_fetch_keep_their_turns_for_a_whole_round() {
-    let seen = run(Load { partitions: 100, handled_per_milli: 300, round_trip: 10, ..usual() }, 20);
+    // The handlers are a little faster than the link, so the buffer is full for a while after each fetch.
+    let seen = run(Load { partitions: 100, handled_per_milli: 600, round_trip: 10, ..usual() }, 20);
     assert!(seen.pauses < 300, "{seen:?}");
 }
