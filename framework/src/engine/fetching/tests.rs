@@ -53,9 +53,15 @@ struct Model {
     /// librdkafka's list of the partitions to fetch, and the one that the next request begins with.
     list: Vec<usize>,
     first: usize,
-    /// When the answer comes, and each partition's version and records.
-    in_flight: Option<(u64, Vec<(usize, u32, usize)>)>,
+    /// When the answer comes, and what it brings.
+    in_flight: Option<(u64, Vec<Fetched>)>,
     seen: Seen,
+}
+
+struct Fetched {
+    index: usize,
+    version: u32,
+    records: usize,
 }
 
 fn usual() -> Load {
@@ -159,7 +165,7 @@ impl Model {
 
     fn fetch(&mut self, milli: u64) {
         if let Some((_, answer)) = self.in_flight.take_if(|(due, _)| *due <= milli) {
-            for (index, version, records) in answer {
+            for Fetched { index, version, records } in answer {
                 let part = &mut self.parts[index];
                 part.is_known = true;
                 if part.version == version {
@@ -195,7 +201,7 @@ impl Model {
             let batches = (room / batch_bytes).max(usize::from(bytes == 0));
             let records = (batches * self.load.batch_records).min(self.parts[index].unfetched);
             bytes += records / self.load.batch_records * batch_bytes;
-            answer.push((index, self.parts[index].version, records));
+            answer.push(Fetched { index, version: self.parts[index].version, records });
         }
         self.first = (self.first + 1) % self.list.len();
         let at_the_broker = match bytes {
