@@ -6,9 +6,11 @@ mod producer;
 
 use std::time::{Duration, SystemTime};
 
+use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use pawl::admin::{Admin, GroupState, NewTopic, Position, Reset};
 use pawl::{Connection, Error, ErrorKind, Message, Producer};
-use pawl_tests::apache::{Cluster, SCRIPT, output_of};
+use pawl_tests::apache::{self, Cluster, SCRIPT, output_of, text};
 use pawl_tests::wait_for;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -46,6 +48,31 @@ async fn a_topic_can_be_used_as_soon_as_each_change_returns() {
     admin.create_topic(&NewTopic::new("admin-life", 1)).await.unwrap();
     let twice = admin.topics(&["admin-life", "admin-life"]).await.unwrap();
     assert!(twice.len() == 2 && twice[1].id != details.topic.id);
+}
+
+#[tokio::test]
+async fn every_broker_knows_of_a_change_to_a_topic_as_soon_as_it_returns() {
+    let cluster = Cluster::three_nodes();
+    let admin = Admin::connect(&Connection::new(cluster.bootstrap())).await.unwrap();
+    let mut nodes =
+        Vec::from_iter(cluster.nodes().iter().map(|node| apache::Connection::open(node).unwrap()));
+    let mut partitions_by_node = |name: &str| {
+        let topic = MetadataRequestTopic::default().with_name(Some(text(name)));
+        let request = MetadataRequest::default().with_topics(Some(vec![topic]));
+        Vec::from_iter(
+            nodes.iter_mut().map(|node| node.call(12, &request).unwrap().topics[0].partitions.len()),
+        )
+    };
+
+    // A broker is behind the others only now and then.
+    for name in (0..5).map(|round| format!("spreading-{round}")) {
+        admin.create_topic(&NewTopic::new(&name, 1)).await.unwrap();
+        assert_eq!(partitions_by_node(&name), [1; 3], "{name}");
+        admin.add_partitions(&name, 2).await.unwrap();
+        assert_eq!(partitions_by_node(&name), [2; 3], "{name}");
+        admin.delete_topic(&name).await.unwrap();
+        assert_eq!(partitions_by_node(&name), [0; 3], "{name}");
+    }
 }
 
 #[tokio::test]

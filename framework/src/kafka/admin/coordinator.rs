@@ -75,7 +75,7 @@ impl Admin {
         Some(broker)
     }
 
-    async fn broker_ids(&self) -> Result<Vec<i32>, Error> {
+    pub(super) async fn broker_ids(&self) -> Result<Vec<i32>, Error> {
         let client = self.client.clone();
         // The answer for any topic lists the brokers.
         blocking("pawl-brokers", move || {

@@ -98,7 +98,11 @@ unsafe fn read_topic_result(results: &[*const sys::rd_kafka_topic_result_t]) -> 
 pub(super) type Topics = BTreeMap<String, Result<Topic, Fault>>;
 
 /// The names must be distinct.
-pub(super) fn describe_topics<'a>(client: &'a PolledClient, topics: &[&str]) -> Started<'a, Topics> {
+pub(super) fn describe_topics<'a>(
+    client: &'a PolledClient,
+    topics: &[&str],
+    broker: Option<i32>,
+) -> Started<'a, Topics> {
     let names = topics.iter().map(|name| c_string(name)).collect::<Result<Vec<_>, _>>()?;
     let mut names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: see the top of this file.
@@ -112,6 +116,7 @@ pub(super) fn describe_topics<'a>(client: &'a PolledClient, topics: &[&str]) -> 
                 .collect())
         };
         Call::start(client, read, |native, options, queue| {
+            send_to(options, broker);
             sys::rd_kafka_DescribeTopics(native, topics.get(), options, queue)
         })
     }

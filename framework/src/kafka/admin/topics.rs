@@ -2,11 +2,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 
 use super::call::{Fault, Place};
-use super::{Admin, NewTopic, RETRY_PAUSE, Topic, TopicConfig, TopicDetails, is_not_found, requests};
+use super::{Admin, NewTopic, RETRY_PAUSE, Topic, TopicConfig, TopicDetails, requests};
 use crate::Error;
 use crate::model::check_topic_name;
 
@@ -152,17 +153,28 @@ impl Admin {
         if distinct.is_empty() {
             return Ok(requests::Topics::new());
         }
-        self.ask("look up topics", |client| requests::describe_topics(client, &distinct)).await
+        self.ask("look up topics", |client| requests::describe_topics(client, &distinct, None)).await
     }
 
-    /// Waits a little for the brokers to show `count` partitions. The change is made, whether they do or not.
+    /// Waits a little for every broker to show `count` partitions, since the next client may ask any of them. The
+    /// change is made, whether they do or not.
     async fn await_partitions(&self, topic: &str, count: u32) {
-        let deadline = Instant::now() + PROPAGATION;
-        while Instant::now() < deadline {
-            let shown = match self.topic(topic).await {
-                Ok(topic) => topic.partitions.iter().filter(|partition| partition.leader.is_some()).count(),
-                missing if is_not_found(&missing) => 0,
-                Err(_) => return,
+        let on_every_broker = async {
+            let brokers = self.broker_ids().await.unwrap_or_default();
+            join_all(brokers.into_iter().map(|broker| self.await_partitions_on(broker, topic, count))).await;
+        };
+        let _ = timeout(PROPAGATION, on_every_broker).await;
+    }
+
+    async fn await_partitions_on(&self, broker: i32, topic: &str, count: u32) {
+        let ask = async || requests::describe_topics(&self.client, &[topic], Some(broker))?.answer().await;
+        while let Ok(mut answer) = ask().await {
+            let shown = match answer.remove(topic) {
+                Some(Ok(topic)) => {
+                    topic.partitions.iter().filter(|partition| partition.leader.is_some()).count()
+                }
+                Some(Err(fault)) if fault.code == Code::UnknownTopicOrPartition => 0,
+                _ => return,
             };
             if shown == count as usize {
                 return;
