@@ -22,7 +22,7 @@ fn healthy_partitions_finish_while_another_only_fails() {
 #[test]
 fn forty_backlogged_partitions_take_turns() {
     let s = scenario(40);
-    let a = start_on_backlogs(&s, 40);
+    let a = start_on_forty_backlogs(&s);
     // Far more than a partition's share of the buffer, so each must have been fetched again.
     (0..40).for_each(|partition| drop(s.wait_for_commit(partition, |commit| commit.offset > 100)));
     assert!(
@@ -35,7 +35,7 @@ fn forty_backlogged_partitions_take_turns() {
 #[test]
 fn a_partition_that_waited_for_its_turn_is_fetched_after_it_has_moved_and_returned() {
     let s = scenario(40);
-    let a = start_on_backlogs(&s, 40);
+    let a = start_on_forty_backlogs(&s);
     s.wait_for_successes(1000);
     let b = s.worker("b").start();
     b.wait_until("work", |status| status.counts.succeeded > 0);
@@ -46,11 +46,16 @@ fn a_partition_that_waited_for_its_turn_is_fetched_after_it_has_moved_and_return
 #[test]
 fn partitions_that_are_paused_before_their_first_record_skip_nothing() {
     let s = scenario(100);
-    // One partition to a fetch, so that most have sent nothing when the first ones fall behind.
+    // Held records of a quarter of the partitions fill the buffer, so the others stay unread. Half must be paused.
+    s.set("max_buffered_bytes", "32KiB").set("rate_limit", 2000);
+    // One partition to a fetch, so that some are paused before anything has come for them.
     s.set("kafka.message.max.bytes", 1000).set("kafka.fetch.max.bytes", 1000);
-    let a = start_on_backlogs(&s, 100);
+    let inputs = acting(40_000, 100, |n| if n < 100 { Act::Hold } else { Act::Pass });
+    s.produce(inputs.map(|input| input.padding(&[0; 1000])));
+    let a = s.worker("a").start();
     let paused_unread = |line: &str| line.contains(TAKE_TURNS) && !line.contains("unread=0");
     s.wait_for("a pause before the first record", || a.log().lines().any(paused_unread).then_some(()));
+    s.switch(Switch::Released, true);
     s.wait_for_successes(1000);
     let b = s.worker("b").start();
     b.wait_until("work", |status| status.counts.succeeded > 1000);
@@ -59,10 +64,10 @@ fn partitions_that_are_paused_before_their_first_record_skip_nothing() {
     s.block_on(a.handle().set_rate_limit(None)).unwrap();
 }
 
-fn start_on_backlogs(s: &Scenario, partitions: usize) -> Worker {
+fn start_on_forty_backlogs(s: &Scenario) -> Worker {
     s.set("max_buffered_bytes", "256KiB").set("rate_limit", 2000);
     // Too much for the least budget of fetches to hold.
-    s.produce(passing(40_000, partitions).map(|input| input.padding(&[0; 1000])));
+    s.produce(passing(40_000, 40).map(|input| input.padding(&[0; 1000])));
     let worker = s.worker("a").start();
     worker.wait_to_log(TAKE_TURNS);
     worker
