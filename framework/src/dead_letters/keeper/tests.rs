@@ -289,3 +289,29 @@ fn a_late_update_from_an_earlier_owner_brings_back_no_entry_that_has_succeeded()
     land(&late, copy);
     assert!(!Owner::restored(8, copy).has_entry(&record()));
 }
+
+#[test]
+fn partitions_take_turns_when_there_is_room_for_one_replay() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::open(Arc::default(), Rules { consuming: false, copy: None, ..rules() });
+    for partition in [0, 1] {
+        let assignment = Assignment { partition: TopicPartition::new("orders", partition), number: 1 };
+        owner.keeper.handle(StoreRequest::Assign { assignment, start: None, log: LogId(1) });
+    }
+    for (partition, offset) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        let errors = Errors { first: "no".into(), last: "no".into() };
+        let parking = EntryChange::Park { stored: false, calls: 1, errors, delay: Some(Duration::ZERO) };
+        owner.write(Record::builder("orders").partition(partition).offset(offset).build(), None, parking);
+    }
+    owner.keeper.handle(StoreRequest::ReplayLimit(1));
+    for partition in [0, 1, 0, 1] {
+        owner.settle(copy);
+        let due = owner.events.drain(..).find_map(|event| match event {
+            StoreEvent::Due { record, .. } => Some(record),
+            _ => None,
+        });
+        let record = due.unwrap();
+        assert_eq!(record.partition(), partition);
+        owner.write(record, None, EntryChange::Remove);
+    }
+}

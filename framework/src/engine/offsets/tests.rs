@@ -202,6 +202,15 @@ fn marks_beyond_the_end_of_the_log_skip_nothing_that_is_written_there_later() {
 }
 
 #[test]
+fn a_record_that_comes_again_is_known_unless_a_new_leader_wrote_it() {
+    for leader_epoch in [0, 1] {
+        let mut tracker = Tracker::resume(None, LOG);
+        read(&mut tracker, 0..10, |_| true);
+        assert_eq!(tracker.see(7, leader_epoch) == Sighting::Known, leader_epoch == 0);
+    }
+}
+
+#[test]
 fn neither_a_gap_nor_the_records_behind_a_stuck_one_cost_memory() {
     let mut tracker = Tracker::resume(None, LOG);
     read(&mut tracker, [0, 1, 5, 1_000_000].into_iter(), |_| false);

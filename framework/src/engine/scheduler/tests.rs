@@ -81,3 +81,26 @@ fn longer_calls_suit_a_convoy_only_while_other_flows_keep_the_driver_busy() {
         assert_eq!(scheduler.suits_a_convoy(FLOWS[0]), suits, "{micros} µs");
     }
 }
+
+#[test]
+fn the_breaker_stays_open_until_its_last_flow_is_forgotten_and_then_starts_afresh() {
+    let (now, mut breaker) = (Instant::now(), Breaker::new(true));
+    for job in 0..8 {
+        breaker.note_failure(now, FLOWS[job % 2], None, job as u64);
+    }
+    breaker.forget(FLOWS[0]);
+    assert!(breaker.is_tripped(FLOWS[1]));
+    breaker.forget(FLOWS[1]);
+    assert!(!breaker.note_failure(now, FLOWS[0], None, 8));
+}
+
+#[test]
+fn a_rate_limit_sets_no_deadline_once_no_lane_waits() {
+    let now = Instant::now();
+    let mut scheduler = scheduler(&Settings { rate_limit: Some(1.0), ..Settings::for_tests() }, now);
+    scheduler.join_line(FLOWS[0], LaneId(0), false);
+    assert_eq!(scheduler.next_lane(now), Some(LaneId(0)));
+    assert_eq!(scheduler.next_lane(now), None);
+    scheduler.note_sent(FLOWS[0], 1);
+    assert_eq!(scheduler.deadline(), None);
+}

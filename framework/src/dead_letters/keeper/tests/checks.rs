@@ -167,3 +167,34 @@ fn a_fence_that_was_meant_for_the_old_copy_outranks_no_later_owner() {
     present.settle(copy);
     assert!(Owner::restored(8, copy).has_entry(&record()));
 }
+
+#[test]
+fn a_purge_goes_on_past_one_round_of_entries() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::restored(0, copy);
+    let records: Vec<_> = (0..=ledger::CHORE_SIZE)
+        .map(|offset| Record::builder("orders").offset(offset as i64).build())
+        .collect();
+    records.iter().for_each(|record| owner.park(record.clone()));
+    owner.settle(copy);
+    owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
+    owner.settle(copy);
+    assert!(!records.iter().any(|record| owner.has_entry(record)));
+}
+
+#[test]
+fn a_new_copy_gets_large_entries_a_few_mebibytes_at_a_time() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::restored(0, copy);
+    (0..200)
+        .for_each(|offset| owner.park(Record::builder("orders").offset(offset).value([0; 50_000]).build()));
+    owner.settle(copy);
+    copy.delete();
+    owner.wait_for_a_check();
+    let mut writes = Vec::new();
+    while let Some(records) = owner.next_write(copy) {
+        writes.push(records.len());
+        owner.keeper.hear(CopyAnswer::Produced(land(&records, copy)));
+    }
+    assert!(writes.iter().sum::<usize>() >= 200 && writes.iter().all(|&records| records < 100), "{writes:?}");
+}

@@ -263,3 +263,32 @@ fn an_answer_from_the_coordinator_ends_its_silence() {
         bench.answer_commit(CommitOutcome::Failed);
     }
 }
+
+#[test]
+fn the_store_remembers_the_first_commit_at_once_and_not_each_one() {
+    let mut bench = Bench::new(Settings { commit_every: 1, ..Settings::for_tests() });
+    bench.assign(FIRST, None);
+    for offset in 0..2 {
+        bench.finish_one(offset);
+        bench.poll();
+        bench.answer_commit(CommitOutcome::Accepted);
+        assert_eq!(has!(bench.actions(), Action::Store(StoreRequest::Remember(..))), offset == 0);
+    }
+}
+
+#[test]
+fn only_a_hopeless_failure_of_a_commit_ends_the_worker() {
+    for hopeless in [false, true] {
+        let mut bench = Bench::settled(Settings { commit_every: 1, ..Settings::for_tests() });
+        bench.finish_one(5);
+        bench.poll();
+        let error = Some(Error::new(ErrorKind::Kafka, "refused"));
+        bench.handle(Event::Committed(Committed {
+            outcomes: Vec::new(),
+            error,
+            rebalancing: false,
+            hopeless,
+        }));
+        assert_eq!(bench.session.is_stopping(), hopeless);
+    }
+}

@@ -130,3 +130,30 @@ fn a_stop_does_not_wait_for_a_store_that_has_failed() {
     bench.poll();
     assert!(bench.session.has_stopped(bench.now));
 }
+
+#[test]
+fn the_store_may_hand_out_entries_until_the_worker_stops() {
+    let mut bench = Bench::new(Settings::for_tests());
+    assert!(has!(bench.actions(), Action::Store(StoreRequest::ReplayLimit(1..))));
+    bench.handle(Event::Stop);
+    assert!(has!(bench.actions(), Action::Store(StoreRequest::ReplayLimit(0))));
+}
+
+#[test]
+fn parking_the_head_of_a_running_convoy_starts_no_other_record_twice() {
+    let mut bench = Bench::new(Settings::for_tests());
+    bench.assign(FIRST, None);
+    let mut next = 0;
+    while !bench.session.scheduler.suits_a_convoy(FIRST.flow()) {
+        assert!(next < 10_000, "no convoy forms");
+        bench.read(FIRST, next);
+        next += 1;
+        let instant = Report { busy: Some(Duration::ZERO), ..report(bench.poll()[0].lane, None) };
+        bench.session.handle_report(bench.now, instant);
+    }
+    (next..next + 3).for_each(|offset| bench.read(FIRST, offset));
+    assert_eq!(bench.poll()[0].calls.len(), 3);
+
+    assert!(bench.session.park(bench.now, &mut ParkOrder::new(name(FIRST), next)).is_pending());
+    assert!(bench.poll().is_empty());
+}
