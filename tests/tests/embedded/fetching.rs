@@ -10,31 +10,29 @@ use crate::scenarios::{passing, scenario};
 #[test]
 fn every_partition_is_served_though_its_batches_are_too_large_for_a_fetch() {
     const PARTITIONS: usize = 60;
-    const BATCHES: usize = 12;
+    const BATCH_RECORDS: usize = 64;
     let (kafka, proxy) = Kafka::proxied();
     let s = Scenario::new(kafka, PARTITIONS);
-    let mut padding = vec![0; 64 << 10];
-    fastrand::fill(&mut padding);
-    for _ in 0..BATCHES {
-        s.produce(
-            (0..PARTITIONS).map(|partition| Input::new(Act::Pass).partition(partition).padding(&padding)),
-        );
+    let mut padding = vec![0; 1 << 10];
+    for _ in 0..4 {
+        s.produce((0..PARTITIONS * BATCH_RECORDS).map(|n| {
+            // Random, so that compression does not make a batch fit.
+            fastrand::fill(&mut padding);
+            Input::new(Act::Pass).partition(n % PARTITIONS).key(n).padding(&padding)
+        }));
     }
     s.set("kafka.max.partition.fetch.bytes", 8 << 10).set("max_buffered_bytes", "64KiB");
     proxy.delay(Duration::from_millis(100));
-    s.worker("a").start();
+    // Far slower than the fetches, so that queues stand full while some partitions have had nothing.
+    let a = s.worker("a").set("rate_limit", 30).start();
 
-    // A fetch brings one batch, so all can have had one after 60 fetches.
     for partition in 0..PARTITIONS {
-        s.wait_for("a call", || {
-            (!s.calls(partition).is_empty() || s.successes() > 4 * PARTITIONS).then_some(())
-        });
-        assert!(
-            !s.calls(partition).is_empty(),
-            "partition {partition} has waited while others had four turns"
-        );
+        let is_served = || !s.calls(partition).is_empty();
+        s.wait_for("a call", || (is_served() || s.successes() > 15 * PARTITIONS).then_some(()));
+        assert!(is_served(), "partition {partition} has waited while the others had 15 calls each");
     }
     proxy.delay(Duration::ZERO);
+    s.block_on(a.handle().set_rate_limit(None)).unwrap();
 }
 
 #[test]

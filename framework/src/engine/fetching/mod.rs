@@ -48,6 +48,8 @@ pub(super) struct Fetcher {
     /// What the consumer was last told.
     sizes: Option<FetchSizes>,
     short_waits_until: Instant,
+    /// Whether a record has left the session since the last check.
+    pub(super) has_used_any: bool,
     last_check: Instant,
     pub(super) next_check: Instant,
 }
@@ -79,6 +81,7 @@ impl Fetcher {
             record_bytes: 1024,
             sizes: None,
             short_waits_until: now,
+            has_used_any: false,
             last_check: now,
             next_check: now,
         }
@@ -115,6 +118,7 @@ impl Fetcher {
     /// A record has left the session. Reads would not do: they are quick for as long as the buffer is filling.
     pub(super) fn note_used(&mut self, bytes: usize) {
         self.window.note_useful(bytes);
+        self.has_used_any = true;
     }
 
     /// Takes a look at a partition between its reads.
@@ -126,6 +130,7 @@ impl Fetcher {
     pub(super) fn check(&mut self, now: Instant, all: &mut [Demand<'_>]) -> Plan {
         self.window.adjust(now - self.last_check, self.is_starved(all));
         self.last_check = now;
+        self.has_used_any = false;
 
         let turns = self.take_turns(now, all);
         let someone_is_dry = all.iter().any(|demand| demand.is_dry && demand.fetching.is_paused);

@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::engine::PartitionId;
 use crate::engine::fetching::{Demand, Plan};
+use crate::engine::partitions::Phase;
 
 impl Session {
     pub(super) fn steer_fetches(&mut self, now: Instant, outside: &impl Surroundings) {
@@ -42,8 +43,13 @@ impl Session {
 
     /// Whether a partition has room to spare, and so is worth a fetch.
     fn is_running_low(&self, id: PartitionId) -> bool {
-        self.has_room(id)
-            && self.scheduler.has_short_line(id.flow())
-            && self.partitions[id].buffered_bytes <= self.buffer_share() / 2
+        let partition = &self.partitions[id];
+        // In a full buffer, the partitions that have queues take any room at once. A paused one would never see it.
+        let could_have_had_room =
+            partition.phase == Phase::Active && partition.tasks == 0 && self.fetcher.has_used_any;
+        could_have_had_room
+            || (self.has_room(id)
+                && self.scheduler.has_short_line(id.flow())
+                && partition.buffered_bytes <= self.buffer_share() / 2)
     }
 }

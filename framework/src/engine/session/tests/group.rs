@@ -198,6 +198,20 @@ fn no_partition_is_paused_while_the_consumer_may_be_starting_it() {
 }
 
 #[test]
+fn paused_partitions_get_turns_while_records_move_through_a_full_buffer() {
+    let mut bench = Bench::new(Settings { max_buffered_bytes: 1000, ..Settings::for_tests() });
+    bench.outside.backlog = Backlog { queued: 10_000, lag: 1_000_000 };
+    (0..100).for_each(|id| bench.assign(PartitionId(id), None));
+    bench.read(FIRST, 0);
+    let jobs = bench.poll();
+    let actions: Vec<_> = (0..3).flat_map(|_| bench.actions_after(SECONDS)).collect();
+    assert!(has!(actions, Action::PauseFetching(_)) && !has!(actions, Action::ResumeFetching(_)));
+    bench.end(&jobs[0], None);
+    bench.read(FIRST, 1);
+    assert!(has!(bench.actions_after(SECONDS), Action::ResumeFetching(_)));
+}
+
+#[test]
 fn a_stop_during_a_revocation_leaves_the_hook_to_the_end_of_the_worker() {
     let mut bench = Bench::settled(Settings::for_tests());
     bench.handle(Event::Rebalance(Rebalance::Revoke(vec![name(FIRST)])));
