@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use pawl::config::Sources;
@@ -135,17 +135,22 @@ impl Worker {
         &self.0.config
     }
 
-    /// Waits until its status, which is sampled, meets a condition.
+    /// Waits until its status meets a condition. A sample from before this call may be out of date, so it counts
+    /// only if the worker has ended.
     pub fn wait_until(&self, what: &str, condition: impl Fn(&Status) -> bool) -> Status {
+        let began = SystemTime::now();
         wait_for(what, || {
-            let status = self.status().filter(&condition);
-            assert!(
-                status.is_some() || self.exit_code().is_none(),
-                "waited for {what}, but:\n{}",
-                self.log()
-            );
+            let has_ended = self.exit_code().is_some();
+            let sample = self.sample().filter(|(asked_at, _)| has_ended || *asked_at >= began);
+            let status = sample.map(|(_, status)| status).filter(&condition);
+            assert!(status.is_some() || !has_ended, "waited for {what}, but:\n{}", self.log());
             status
         })
+    }
+
+    /// Waits for a status that shows all that has happened so far.
+    pub fn fresh_status(&self) -> Status {
+        self.wait_until("a status", |_| true)
     }
 
     /// Waits until it works on exactly this many partitions.
@@ -158,6 +163,10 @@ impl Worker {
 
     /// Its latest sampled status, once it has started.
     pub fn status(&self) -> Option<Status> {
+        self.sample().map(|(_, status)| status)
+    }
+
+    fn sample(&self) -> Option<(SystemTime, Status)> {
         serde_json::from_slice(&fs::read(self.0.place.file("status")).ok()?).ok()
     }
 
@@ -291,13 +300,15 @@ pub fn worker_main() -> ExitCode {
 
 fn publish_status(place: &Place, handle: &Handle, runtime: &Runtime) {
     let (journal, mut peak) = (Journal::open(place.scenario()), 0);
-    while let Ok(status) = runtime.block_on(handle.status()) {
+    loop {
+        let asked_at = SystemTime::now();
+        let Ok(status) = runtime.block_on(handle.status()) else { return };
         if status.buffered_bytes > peak {
             peak = status.buffered_bytes;
             journal.append(Event::Buffered { run: place.run, bytes: peak });
         }
         // A test that has failed takes the directory away.
-        let _ = fs::write(place.file("new"), serde_json::to_vec(&status).unwrap())
+        let _ = fs::write(place.file("new"), serde_json::to_vec(&(asked_at, status)).unwrap())
             .and_then(|()| fs::rename(place.file("new"), place.file("status")));
         thread::sleep(STATUS_INTERVAL);
     }

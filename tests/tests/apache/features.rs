@@ -36,5 +36,5 @@ fn under_the_consumer_protocol_a_spare_worker_counts_as_joined() {
     s.worker("a").start().wait_to_own(1);
     let b = s.worker("b").start();
     b.wait_to_log("this worker has no partition");
-    assert!(b.status().unwrap().counts.rebalances > 0, "it would never be ready");
+    assert!(b.fresh_status().counts.rebalances > 0, "it would never be ready");
 }

@@ -16,7 +16,7 @@ fn the_completion_map_shrinks_to_what_the_broker_takes() {
     let a = s.worker("a").start();
     a.wait_to_log("offset.metadata.max.bytes");
     s.wait_for_successes(19_000);
-    let commits = a.status().unwrap().counts.commits;
+    let commits = a.fresh_status().counts.commits;
     s.produce(passing(2, 1));
     a.wait_until("another commit", |status| status.counts.commits > commits);
     assert!(s.committed(0).unwrap().covers(8999));

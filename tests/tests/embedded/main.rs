@@ -5,6 +5,7 @@ mod commit_limits;
 mod deploy;
 mod faults;
 mod fetching;
+mod harness;
 mod leaks;
 mod managed;
 mod managed_broker;

@@ -20,7 +20,7 @@ fn a_record_counts_as_parked_only_once_kafka_has_acknowledged_its_copy() {
         s.wait_for("the write to the copy", || (fault.hits() > 0).then_some(()));
         s.produce(one_among(10, 0, Act::Pass));
         let commit = s.wait_for_commit(0, |commit| commit.covers(19));
-        assert_eq!((commit.offset, a.status().unwrap().counts.parked), (3, 0));
+        assert_eq!((commit.offset, a.fresh_status().counts.parked), (3, 0));
 
         drop(fault);
         s.wait_for_the_end();

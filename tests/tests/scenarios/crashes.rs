@@ -71,7 +71,7 @@ fn commits_succeed_and_nothing_is_lost_when_the_holes_overflow_the_map() {
     s.wait_for_successes(keys.iter().filter(|&&key| key != 0).count());
     let marks = s.wait_for_commit(0, |commit| commit.marked.len() > 1500).marked;
     assert!(marks.last().unwrap().end < 59_000, "the map did not overflow");
-    assert_eq!(first.status().unwrap().counts.commits_failed, 0);
+    assert_eq!(first.fresh_status().counts.commits_failed, 0);
     first.kill();
 
     s.switch(Switch::Released, true);

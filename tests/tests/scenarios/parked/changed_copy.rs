@@ -39,14 +39,14 @@ fn a_deleted_copy_is_written_again_from_the_disks_with_no_rebalance() {
     b.wait_to_own(1);
     s.produce(held_keys());
     s.wait_for_the_end();
-    let rebalances = a.status().unwrap().counts.rebalances;
+    let rebalances = a.fresh_status().counts.rebalances;
 
     delete_topic(&s, &copy_topic(&s));
     s.produce(behind_each_key());
     a.wait_to_log(WHOLE_AGAIN);
     b.wait_to_log(WHOLE_AGAIN);
     s.wait_for_the_end();
-    assert_eq!(a.status().unwrap().counts.rebalances, rebalances);
+    assert_eq!(a.fresh_status().counts.rebalances, rebalances);
     b.stop();
     fs::remove_dir_all(s.store("b")).unwrap();
     mend_from_the_copy(&s, &a, 440);

@@ -23,6 +23,6 @@ fn a_retired_store_is_drained_without_joining_the_group() {
         s.switch(Switch::Mended, true);
         drainer.wait_to_stop();
         assert_eq!((s.successes(), s.dead_letters("a").len()), (20, 0));
-        assert_eq!(successor.status().unwrap().counts.rebalances, rebalances);
+        assert_eq!(successor.fresh_status().counts.rebalances, rebalances);
     }
 }
