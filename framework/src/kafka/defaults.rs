@@ -20,6 +20,10 @@ const ADMIN_PATIENCE_MS: i64 = 13_000;
 const PATIENCE_LIMIT_MS: i64 = 300_000;
 /// A slow link: 1 MB a second.
 const SLOW_BYTES_PER_MS: i64 = 1000;
+/// Between continents.
+const LONG_ROUND_TRIP_MS: i64 = 300;
+/// The largest that `retry.backoff.ms` can be.
+const BACKOFF_LIMIT_MS: i64 = 300_000;
 
 /// Moves each default that does not suit the user's properties. librdkafka would refuse most such pairs.
 pub(super) fn adjust(config: &mut ClientConfig, role: Role, users: &KafkaSettings) {
@@ -28,7 +32,10 @@ pub(super) fn adjust(config: &mut ClientConfig, role: Role, users: &KafkaSetting
     client.raise("reconnect.backoff.max.ms", client.value("reconnect.backoff.ms"));
     client.lower("reconnect.backoff.ms", client.value("reconnect.backoff.max.ms"));
     match role {
-        Role::Consumer => client.fit_fetches(),
+        Role::Consumer => {
+            client.fit_fetches();
+            client.delay_retries_past_a_fetch();
+        }
         Role::Producer => client.fit_sends(),
         Role::Admin | Role::Copy => {}
     }
@@ -72,6 +79,21 @@ impl Client<'_> {
         let fetch = self.value("fetch.max.bytes").max(SMALLEST_MESSAGE_LIMIT);
         if fetch < self.value("message.max.bytes") {
             self.config.set("message.max.bytes", fetch.to_string());
+        }
+    }
+
+    /// When a commit's connection breaks, librdkafka looks for the coordinator again, and that request waits behind
+    /// a fetch. If the commit's retry is queued first, the change of coordinator fails it, and all begins again. No
+    /// heartbeat is sent meanwhile, so the group drops the worker. Hence even the user's shorter delay gives way.
+    fn delay_retries_past_a_fetch(&mut self) {
+        // librdkafka takes up to a fifth off each delay, at random.
+        let needed = ((self.value("fetch.wait.max.ms") + LONG_ROUND_TRIP_MS) * 5 / 4).min(BACKOFF_LIMIT_MS);
+        if self.value("retry.backoff.ms") < needed {
+            // The first search for a partition's new leader would otherwise be delayed as well.
+            self.set_default("topic.metadata.refresh.fast.interval.ms", library("retry.backoff.ms"));
+        }
+        for name in ["retry.backoff.ms", "retry.backoff.max.ms"] {
+            self.config.set(name, self.value(name).max(needed).to_string());
         }
     }
 
@@ -143,6 +165,22 @@ mod tests {
         ] {
             let config = settings(&Connection::new("a:1").with(name, value), role, &[]);
             assert_eq!(config.get("socket.timeout.ms"), Some(expected), "{role:?} with {name}");
+        }
+    }
+
+    #[test]
+    fn only_the_consumer_delays_its_retries_past_a_fetch() {
+        for (role, (name, value), expected) in [
+            (Role::Consumer, ("retry.backoff.ms", "100"), ["1000", "1000"]),
+            (Role::Consumer, ("retry.backoff.max.ms", "9000"), ["1000", "9000"]),
+            (Role::Consumer, ("fetch.wait.max.ms", "3700"), ["5000", "5000"]),
+            (Role::Consumer, ("fetch.wait.max.ms", "300000"), ["300000", "300000"]),
+            (Role::Producer, ("retry.backoff.ms", "20"), ["20", "1000"]),
+        ] {
+            let config = settings(&Connection::new("a:1").with(name, value), role, &[]);
+            let config = config.create_native_config().unwrap();
+            let delays = ["retry.backoff.ms", "retry.backoff.max.ms"].map(|name| config.get(name).unwrap());
+            assert_eq!(delays.map(|delay| number(&delay)), expected.map(number), "{role:?} with {name}");
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use pawl_broker::{Api, Fault};
+use pawl::Status;
+use pawl_broker::{Api, Fault, FaultGuard};
 use pawl_tests::{Act, Input, Kafka, Scenario};
 
 use crate::scenarios::{passing, scenario};
@@ -41,10 +42,32 @@ fn an_idle_worker_leaves_each_fetch_at_the_broker_for_long() {
     s.produce(passing(2, 2));
     s.worker("a").start();
     s.wait_for_successes(2);
-    let fetches = s.broker().inject(Fault::delay(Api::Fetch, Duration::ZERO));
-    // The short fetches that follow an assignment are fewer than this.
-    s.wait_for("the first fetches", || (fetches.hits() > 45).then_some(()));
+    let fetches = wait_for_long_fetches(&s);
     let (since, before) = (Instant::now(), fetches.hits());
     s.wait_for("more fetches", || (fetches.hits() > before + 4).then_some(()));
     assert!(since.elapsed() > Duration::from_secs(1), "{:?}", since.elapsed());
+}
+
+#[test]
+fn a_commit_whose_connection_breaks_beside_long_fetches_is_repeated_without_a_rebalance() {
+    for users_backoff in ["", "100"] {
+        let s = scenario(1);
+        let a = s.worker("a").set("kafka.retry.backoff.ms", users_backoff).start();
+        a.wait_to_own(1);
+        drop(wait_for_long_fetches(&s));
+        let dropping = s.broker().inject(Fault::drop_reply(Api::OffsetCommit).times(1));
+        s.produce(passing(1, 1));
+        s.wait_for("the broken connection", || (dropping.hits() == 1).then_some(()));
+        let is_committed = |status: &Status| status.partitions.iter().any(|it| it.committed == Some(1));
+        let counts = a.wait_until("the commit", is_committed).counts;
+        assert_eq!((counts.rebalances, counts.commits_failed), (1, 0));
+    }
+}
+
+/// Returns what counts the fetches.
+fn wait_for_long_fetches(s: &Scenario) -> FaultGuard {
+    let fetches = s.broker().inject(Fault::delay(Api::Fetch, Duration::ZERO));
+    // The short fetches that follow an assignment are fewer than this.
+    s.wait_for("the first fetches", || (fetches.hits() > 45).then_some(()));
+    fetches
 }
