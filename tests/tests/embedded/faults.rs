@@ -42,6 +42,21 @@ fn accepted_offsets_never_fall_however_late_the_commits_are() {
 }
 
 #[test]
+fn a_commit_that_librdkafka_sends_again_after_a_rebalance_costs_no_partition() {
+    let s = scenario(1);
+    // A whole rebalance fits between the commit's two tries.
+    let a = s.worker("a").set("kafka.retry.backoff.ms", 4000).set("kafka.retry.backoff.max.ms", 4000).start();
+    a.wait_to_own(1);
+    let loading = Fault::fail(Api::OffsetCommit, ErrorCode::CoordinatorLoadInProgress);
+    let loading = s.broker().inject(loading.times(1));
+    s.produce(passing(1, 1));
+    s.wait_for("the first try", || (loading.hits() == 1).then_some(()));
+    s.worker("newcomer").start();
+    s.wait_for_the_end();
+    assert_eq!(s.calls(0).len(), 1);
+}
+
+#[test]
 fn a_broker_that_refuses_the_map_gets_plain_commits() {
     let s = scenario(1);
     let _refusing =

@@ -42,7 +42,6 @@ pub(super) struct Commits {
 #[derive(Debug)]
 struct Sent {
     partition: PartitionId,
-    assignment: u64,
     commit: Commit,
     /// False if it only repeats what the group has.
     is_progress: bool,
@@ -268,12 +267,7 @@ impl Session {
                 && let Some(commit) = partition.tracker.commit(self.commits.cluster, metadata_limit)
             {
                 must_renew = false;
-                sent.push(Sent {
-                    partition: id,
-                    assignment: partition.assignment,
-                    commit,
-                    is_progress: partition.uncommitted,
-                });
+                sent.push(Sent { partition: id, commit, is_progress: partition.uncommitted });
             }
             partition.uncommitted = false;
             partition.stale = false;
@@ -296,7 +290,8 @@ impl Session {
     fn take_outcome(&mut self, sent: Sent, outcome: CommitOutcome) {
         let id = sent.partition;
         let partition = &mut self.partitions[id];
-        if sent.assignment != partition.assignment || !partition.is_assigned() {
+        // An assignment waits for the commit in flight, so a partition that is assigned has not been away meanwhile.
+        if !partition.is_assigned() {
             // The next commit then finds nothing to send, which ends the alarm about this one.
             self.commits.pending = true;
         } else if outcome == CommitOutcome::Accepted {

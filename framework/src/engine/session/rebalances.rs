@@ -31,6 +31,8 @@ pub(super) struct Group {
 pub(super) enum Answering {
     #[default]
     Nothing,
+    /// The assignment of these waits for a commit that was sent before it.
+    EarlierCommit(Vec<TopicPartition>),
     /// The hook runs, and then the look-up of this number.
     Assignment(u64),
     /// These drain.
@@ -85,10 +87,12 @@ impl Session {
         self.surveys.owners.note_rebalance(now);
         self.group.warning = None;
         match &rebalance {
-            Rebalance::Assign(names) => {
-                self.group.answering = Answering::Assignment(self.counts.rebalances);
-                self.actions.push_back(Action::LookUp(self.counts.rebalances, names.clone()));
+            // librdkafka may send that commit again, still in the name of the group's last generation, which the broker
+            // refuses. Once the rebalance is over, librdkafka takes such a refusal for the loss of every partition.
+            Rebalance::Assign(names) if self.commits.is_in_flight() => {
+                self.group.answering = Answering::EarlierCommit(names.clone());
             }
+            Rebalance::Assign(names) => self.look_up(names.clone()),
             Rebalance::Revoke(names) | Rebalance::Lose(names) => {
                 let ids: Vec<_> = names.iter().map(|name| self.meet(name)).collect();
                 match rebalance {
@@ -98,6 +102,11 @@ impl Session {
                 self.group.answering = Answering::Revocation(ids);
             }
         }
+    }
+
+    fn look_up(&mut self, names: Vec<TopicPartition>) {
+        self.group.answering = Answering::Assignment(self.counts.rebalances);
+        self.actions.push_back(Action::LookUp(self.counts.rebalances, names));
     }
 
     /// A worker that is stopping leaves the answer to the consumer's close.
@@ -144,6 +153,11 @@ impl Session {
         }
         if self.group.answering == Answering::Nothing {
             self.replace_abandoned_consumer(now);
+        }
+        if let Answering::EarlierCommit(names) = &self.group.answering
+            && !self.commits.is_in_flight()
+        {
+            self.look_up(names.clone());
         }
         if let Answering::Revocation(ids) = &self.group.answering
             && ids.iter().all(|&id| !self.partitions[id].is_assigned())

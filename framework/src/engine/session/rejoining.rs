@@ -78,7 +78,7 @@ impl Session {
             self.take_commit_outcomes(now, &[]);
         }
         self.lose(&self.partitions.fetched());
-        if let Answering::Assignment(_) = self.group.answering {
+        if let Answering::EarlierCommit(_) | Answering::Assignment(_) = self.group.answering {
             self.actions.push_back(Action::CancelLookUp);
             self.group.answering = Answering::Nothing;
         }

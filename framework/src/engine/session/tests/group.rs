@@ -222,6 +222,34 @@ fn a_stop_during_a_revocation_leaves_the_hook_to_the_end_of_the_worker() {
 }
 
 #[test]
+fn an_assignment_waits_for_the_commit_that_was_sent_before_it_and_for_no_later_one() {
+    let mut bench = assigned_during_a_commit();
+    assert!(!has!(bench.actions(), Action::LookUp(..)));
+    bench.finish_one(6);
+    bench.answer_commit(CommitOutcome::Accepted);
+    let actions = bench.actions();
+    assert!(has!(actions, Action::LookUp(2, names) if names == &[name(SECOND)]));
+    assert!(has!(actions, Action::Commit(_)));
+}
+
+#[test]
+fn an_abandoned_consumer_loses_an_assignment_that_waits_for_a_commit() {
+    let mut bench = assigned_during_a_commit();
+    let error = Error::new(ErrorKind::Kafka, "fenced");
+    bench.handle(Event::ConsumerFailed(error, Some(Absence::SessionExpired)));
+    let actions = bench.actions();
+    assert!(has!(actions, Action::RunRevokedHook(_)) && !has!(actions, Action::LookUp(..)));
+}
+
+fn assigned_during_a_commit() -> Bench {
+    let mut bench = Bench::settled(Settings { commit_every: 1, ..Settings::for_tests() });
+    bench.finish_one(5);
+    assert!(has!(bench.actions(), Action::Commit(_)));
+    bench.handle(Event::Rebalance(Rebalance::Assign(vec![name(SECOND)])));
+    bench
+}
+
+#[test]
 fn an_abandoned_consumer_loses_its_look_up_at_once() {
     let mut bench = Bench::new(Settings::for_tests());
     bench.handle(Event::Rebalance(Rebalance::Assign(vec![name(FIRST)])));

@@ -102,8 +102,12 @@ fn answers_about_an_earlier_assignment_change_nothing() {
     bench.finish_one(5);
     bench.poll();
     bench.session.lose(&[FIRST]);
-    bench.assign_at(FIRST, Some(Commit::plain(100)));
+    bench.handle(Event::Rebalance(Rebalance::Assign(vec![name(FIRST)])));
     bench.answer_commit(CommitOutcome::Accepted);
+    assert_ne!(bench.session.partitions[FIRST].accepted, Some(Commit::plain(6)));
+    bench.poll();
+    let commits = vec![(name(FIRST), Some(Commit::plain(100)))];
+    bench.handle(Event::LookedUp(2, Starts { commits, ..Starts::default() }));
     assert_eq!(bench.session.partitions[FIRST].accepted, Some(Commit::plain(100)));
     let earlier = Assignment { partition: name(FIRST), number: 1 };
     bench.handle(Event::Store(StoreEvent::Restored(earlier, Restored::default())));
