@@ -184,6 +184,13 @@ impl Outside {
         }
     }
 
+    pub(super) fn has_fence_under_way(&self) -> bool {
+        let is_fence = |record: &CopyRecord| matches!(record, CopyRecord::Fence { .. });
+        self.network
+            .iter()
+            .any(|(.., packet)| matches!(packet, Packet::Append(_, records) if records.iter().any(is_fence)))
+    }
+
     pub(super) fn compact(&mut self, drop_tombstones: bool) {
         for partition in 0..self.plan.partitions {
             let copy = &mut self.copies[partition];

@@ -52,12 +52,17 @@ impl Owner {
         owner
     }
 
-    /// Works up to its next write, if it has one, and returns that unsent.
-    fn next_write(&mut self, copy: &CopyLog) -> Option<Vec<CopyRecord>> {
+    /// Works up to its next write, if it has one, and returns that unsent. Reservations land on the way.
+    fn next_write(&mut self, copy: &mut CopyLog) -> Option<Vec<CopyRecord>> {
         for _ in 0..10 {
             self.keeper.poll(self.now).unwrap();
             while let Some(output) = self.keeper.poll_output() {
                 match output {
+                    Output::Copy(CopyRequest::Produce(records))
+                        if records.iter().all(CopyRecord::is_reservation) =>
+                    {
+                        self.keeper.hear(CopyAnswer::Produced(land(&records, copy)));
+                    }
                     Output::Copy(CopyRequest::Produce(records)) => return Some(records),
                     Output::Copy(CopyRequest::Read(assignment, from)) => {
                         self.keeper.hear(CopyAnswer::Page(assignment.clone(), copy.read(from, usize::MAX).0));
@@ -183,12 +188,12 @@ fn a_late_tombstone_for_a_parking_that_once_did_not_count_removes_no_entry() {
 }
 
 #[test]
-fn a_fence_waits_for_a_commit_that_was_sent_after_the_copy_was_read() {
-    let (copy, mut owner) = (CopyLog::default(), Owner::assigned(7));
+fn a_fence_waits_for_a_commit_that_was_sent_after_its_epoch_was_reserved() {
+    let (copy, mut owner) = (&mut CopyLog::default(), Owner::assigned(7));
     owner.keeper.handle(StoreRequest::Confirmed(owner.now.instant));
-    assert_eq!(owner.next_write(&copy), None);
+    assert_eq!((owner.next_write(copy), copy.end), (None, 1));
     owner.keeper.handle(StoreRequest::Confirmed(owner.now.instant + Duration::from_millis(1)));
-    assert!(owner.next_write(&copy).is_some());
+    assert!(owner.next_write(copy).is_some());
 }
 
 #[test]
@@ -253,6 +258,21 @@ fn late_fences_never_outrank_the_present_owner() {
 
     let mut present = Owner::restored(7, copy);
     land(&high, copy);
+    present.park(record());
+    present.settle(copy);
+    assert!(Owner::restored(8, copy).has_entry(&record()));
+}
+
+#[test]
+fn a_late_fence_from_a_clock_that_runs_ahead_outranks_no_later_owner() {
+    let copy = &mut CopyLog::default();
+    let mut ahead = Owner::assigned(7);
+    ahead.now.millis += 60_000;
+    let late = ahead.next_write(copy).unwrap();
+    assert!(matches!(late[0], CopyRecord::Fence { .. }));
+
+    let mut present = Owner::restored(7, copy);
+    land(&late, copy);
     present.park(record());
     present.settle(copy);
     assert!(Owner::restored(8, copy).has_entry(&record()));

@@ -6,9 +6,12 @@
 //! | `fence/<topic>:<partition>` | the epoch of that partition's owner, in decimal |
 //! | `source/<topic>:<partition>` | the id that its topic had then, in hexadecimal or 0, a space, and the owner's group |
 //! | `entry/<id>/<epoch>` | [`CopiedEntry`], or a tombstone |
+//! | `entry/<topic>:<partition>:0:0000000000000001/<epoch>` | a tombstone, which [reserves](CopyRecord::reservation) the epoch |
 
 #[cfg(test)]
 mod tests;
+
+use std::num::NonZeroU64;
 
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
@@ -71,6 +74,16 @@ pub(crate) struct CopiedEntry {
 }
 
 impl CopyRecord {
+    /// Makes every later owner take a higher epoch, and unlike a fence does no harm if it lands late. It is the
+    /// tombstone of an entry that does not exist, which every version of Pawl reads that way, and which Kafka removes.
+    pub(crate) fn reservation(partition: &TopicPartition, epoch: u64) -> Self {
+        Self::Entry { id: RecordId::new(partition.clone(), 0, NonZeroU64::MIN), epoch, entry: None }
+    }
+
+    pub(crate) fn is_reservation(&self) -> bool {
+        matches!(self, Self::Entry { id, epoch, entry: None } if *self == Self::reservation(id.source(), *epoch))
+    }
+
     pub(crate) fn source(&self) -> &TopicPartition {
         match self {
             Self::Fence { partition, .. } | Self::Source { partition, .. } => partition,

@@ -17,7 +17,7 @@ pub(super) struct Outbox {
     changed: BTreeMap<RecordId, Option<u64>>,
     /// Those of them that were parked from the log in this round.
     parked: BTreeSet<RecordId>,
-    /// Records for the next round that stand for no changed entry: fences, and tombstones for old keys.
+    /// Records for the next round that stand for no changed entry: reservations, fences, and tombstones for old keys.
     pub(super) extras: Vec<CopyRecord>,
     flush: Option<Flush>,
     /// When the last commit that the group accepted was sent.
@@ -29,8 +29,8 @@ pub(super) struct Outbox {
 struct Flush {
     /// The records, until they are sent.
     records: Vec<CopyRecord>,
-    /// The places of the fences among those sent.
-    fences: Vec<(usize, TopicPartition)>,
+    /// The places of the reservations and fences among those sent, which restores wait for.
+    awaited: Vec<(usize, TopicPartition)>,
     sent: bool,
     offsets: Option<Vec<i64>>,
 }
@@ -115,7 +115,7 @@ impl CopyProtocol {
         self.outbox.changed.retain(|id, _| id.source() != partition);
         if let Some(flush) = &mut self.outbox.flush {
             flush.records.retain(|record| record.source() != partition);
-            flush.fences.retain(|(_, fenced)| fenced != partition);
+            flush.awaited.retain(|(_, restoring)| restoring != partition);
         }
         self.outbox.changed.len() < changes || was_rewriting
     }
@@ -150,25 +150,30 @@ impl CopyProtocol {
 
     /// Sends the round's records once the lease allows, and takes note once Kafka has them all.
     pub(crate) fn flush(&mut self, ledger: &mut Ledger, now: Now) -> Result<(), Error> {
-        let lease = self.rules.as_ref().zip(self.outbox.confirmed);
-        let has_lease = lease.is_some_and(|(copy, confirmed)| now.instant < confirmed + copy.lease);
+        let has_lease = self.has_lease(now);
         let Some(flush) = &mut self.outbox.flush else { return Ok(()) };
         if !flush.sent && flush.records.is_empty() {
             flush.offsets = Some(Vec::new());
         } else if !flush.sent && has_lease {
             let records = std::mem::take(&mut flush.records);
-            let fences =
-                records.iter().enumerate().filter(|(_, record)| matches!(record, CopyRecord::Fence { .. }));
-            flush.fences = fences.map(|(place, fence)| (place, fence.source().clone())).collect();
+            let is_awaited =
+                |record: &CopyRecord| record.is_reservation() || matches!(record, CopyRecord::Fence { .. });
+            let awaited = records.iter().enumerate().filter(|(_, record)| is_awaited(record));
+            flush.awaited = awaited.map(|(place, record)| (place, record.source().clone())).collect();
             flush.sent = true;
             self.outputs.push_back(Output::Copy(CopyRequest::Produce(records)));
         }
         let Some(offsets) = flush.offsets.take() else { return Ok(()) };
-        for (place, partition) in std::mem::take(&mut flush.fences) {
-            self.fence_landed(&partition, offsets[place]);
+        for (place, partition) in std::mem::take(&mut flush.awaited) {
+            self.note_landed(now, &partition, offsets[place]);
         }
         self.outbox.flush = None;
         self.note_copied(ledger)
+    }
+
+    pub(super) fn has_lease(&self, now: Now) -> bool {
+        let lease = self.rules.as_ref().zip(self.outbox.confirmed);
+        lease.is_some_and(|(copy, confirmed)| now.instant < confirmed + copy.lease)
     }
 
     fn note_copied(&mut self, ledger: &mut Ledger) -> Result<(), Error> {

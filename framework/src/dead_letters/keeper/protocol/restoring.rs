@@ -1,6 +1,6 @@
 //! A new owner rebuilds a partition's entries from the topic copy, and fences the owners before it.
 //!
-//! It drops what it had, reads the copy to its end, takes an epoch above all that it saw, proves that it is
+//! It drops what it had, reads the copy to its end, reserves an epoch above all that it saw, proves that it is
 //! still a member, writes a fence, reads on to that fence, and uploads what the copy lacks.
 
 use std::time::Instant;
@@ -30,7 +30,14 @@ enum Step {
     #[default]
     Purging,
     Reading,
-    /// A commit sent after this time proves that no later owner has been yet.
+    AwaitingLease {
+        epoch: u64,
+    },
+    /// Clocks differ, so a later owner could take a lower epoch. A late fence would then void its parkings.
+    Reserving {
+        epoch: u64,
+    },
+    /// A commit sent after this time proves that every later owner will see the reservation.
     Confirming {
         epoch: u64,
         since: Instant,
@@ -67,6 +74,10 @@ impl CopyProtocol {
             match step {
                 Step::Purging if !self.purges.is_pending(&partition) => {
                     self.read_on(&partition, Step::Reading)
+                }
+                Step::AwaitingLease { epoch } if self.has_lease(now) => {
+                    self.outbox.extras.push(CopyRecord::reservation(&partition, epoch));
+                    self.restore_of(&partition).step = Step::Reserving { epoch };
                 }
                 Step::Confirming { epoch, since } if self.outbox.confirmed > Some(since) => {
                     self.outbox.extras.push(CopyRecord::Fence { partition: partition.clone(), epoch });
@@ -145,17 +156,23 @@ impl CopyProtocol {
                 // A frozen owner may yet write here with an epoch from a copy that was deleted, and that this worker
                 // never saw. Only the clock tells how high that can be.
                 let epoch = seen.max(now.millis.max(0) as u64) + 1;
-                restore.step = Step::Confirming { epoch, since: now.instant };
+                restore.step = Step::AwaitingLease { epoch };
                 self.checks.highest_epoch = self.checks.highest_epoch.max(epoch);
                 self.outputs.push_back(Output::Event(StoreEvent::WantsCommit));
             }
         }
     }
 
-    pub(super) fn fence_landed(&mut self, partition: &TopicPartition, fence: i64) {
-        if let Step::Fencing { epoch } = self.restore_of(partition).step {
+    /// Kafka has the partition's reservation or fence, at this offset.
+    pub(super) fn note_landed(&mut self, now: Now, partition: &TopicPartition, offset: i64) {
+        match self.restore_of(partition).step {
+            Step::Reserving { epoch } => {
+                self.restore_of(partition).step = Step::Confirming { epoch, since: now.instant };
+                self.outputs.push_back(Output::Event(StoreEvent::WantsCommit));
+            }
             // Kafka does not always say where a record that was sent twice lies. The read then goes to the end.
-            self.read_on(partition, Step::ReadingToFence { epoch, fence });
+            Step::Fencing { epoch } => self.read_on(partition, Step::ReadingToFence { epoch, fence: offset }),
+            _ => {}
         }
     }
 
