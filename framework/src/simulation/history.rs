@@ -74,6 +74,8 @@ pub(super) enum Fact {
     Cut {
         partition: usize,
     },
+    /// Kafka forgot the group's commits.
+    Expired,
     /// A process that had lost the partition ran the record, or wrote its entry so late that compaction could
     /// hide that. The record may take effect out of order.
     Strayed(Serial),

@@ -182,13 +182,11 @@ impl Outside {
             self.note(Fact::Cut { partition });
             self.note_unclean(partition);
         }
+        self.note(Fact::Expired);
     }
 
-    pub(super) fn has_fence_under_way(&self) -> bool {
-        let is_fence = |record: &CopyRecord| matches!(record, CopyRecord::Fence { .. });
-        self.network
-            .iter()
-            .any(|(.., packet)| matches!(packet, Packet::Append(_, records) if records.iter().any(is_fence)))
+    pub(super) fn has_write_under_way(&self) -> bool {
+        self.network.iter().any(|(.., packet)| matches!(packet, Packet::Append(..)))
     }
 
     pub(super) fn compact(&mut self, drop_tombstones: bool) {

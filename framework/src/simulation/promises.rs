@@ -88,6 +88,11 @@ fn lanes_end_on_their_newest_record(history: &History) -> Verdict {
             }
             Fact::Started { record, .. } if history.is_unsettled(record) => excused.extend(lane(record)),
             Fact::Strayed(record) => excused.extend(lane(record)),
+            // The next owner's store may remember a commit beyond the repeats that these keys still need.
+            Fact::Expired => {
+                let taken_back = effects.iter().filter(|(_, records)| records.last() < records.iter().max());
+                excused.extend(taken_back.map(|(&lane, _)| lane));
+            }
             Fact::Parked(record) if !history.strict => excused.extend(lane(record)),
             Fact::Discarded(record) => discarded.extend([record]),
             _ => {}

@@ -214,8 +214,8 @@ impl World {
         outside.trace(format_args!("{fault:?} on machine {index} or partition {partition}"));
         match fault {
             Fault::Rebalance => outside.group.rebalance(&mut outside.rng),
-            // Kafka keeps a tombstone for far longer than a restore takes, or a fence travels.
-            Fault::Compact => outside.compact(!is_restoring && !outside.has_fence_under_way()),
+            // Kafka keeps a tombstone for far longer than a restore takes, or a write travels.
+            Fault::Compact => outside.compact(!is_restoring && !outside.has_write_under_way()),
             Fault::Outage => outside.outage_until = outside.after(500..8000),
             Fault::Elect => outside.elect(partition, 0),
             Fault::Truncate => outside.elect(partition, 1 + index * 3),
