@@ -34,6 +34,10 @@ impl Fleet {
         let stored =
             || self.services.iter().map(|service| service.status().dead_letters.total()).sum::<u64>();
         wait_for("the dead letters", || (stored() == records).then_some(()));
+        // An entry that is discarded before the commit has passed its record can be parked again.
+        let partitions = || self.services.iter().flat_map(|service| service.status().partitions);
+        let committed = || partitions().filter_map(|it| it.committed).sum::<i64>();
+        wait_for("the commit", || (committed() == records as i64).then_some(()));
     }
 
     fn pawl(&self, line: &str) -> Outcome {
