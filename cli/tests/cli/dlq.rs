@@ -185,6 +185,7 @@ fn a_corrected_value_is_replayed_under_the_same_id_and_the_original_is_kept() {
 #[test]
 fn a_rate_spaces_the_due_times_across_pages_and_a_stopped_worker_replays_when_it_starts() {
     let (_kafka, mut service) = parked(numbered(600, |n| format!("{n}=bad")), 600);
+    service.wait_until("the commit", |status| status.partitions[0].committed == Some(600));
     service.stop();
     let replay = service.pawl("dlq replay --all --rate 0.1");
     assert!(

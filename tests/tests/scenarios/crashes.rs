@@ -24,8 +24,9 @@ fn twenty_kills_in_200_000_records_lose_nothing_and_keep_key_order() {
         _ => Act::Pass,
     }));
     for kill in 1..=20 {
-        // The limit only keeps a quick machine from finishing before the last kill.
-        let worker = s.worker("a").set("rate_limit", 40_000).spawn();
+        // The limit keeps a quick machine from finishing before the last kill. It also gives each life time to commit:
+        // after two that did not, the worker would search for a record that kills it, one call at a time.
+        let worker = s.worker("a").set("rate_limit", 10_000).spawn();
         s.wait_for_successes((kill * 9000).max(s.successes() + 1));
         worker.kill();
     }
