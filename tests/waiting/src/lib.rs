@@ -25,11 +25,11 @@ pub fn wait_within<T>(patience: Duration, what: &str, mut answer: impl FnMut() -
     }
 }
 
-/// As [`wait_for`], in a test that shares its thread with what it waits for.
+/// As [`wait_for`], in a test that shares its thread with what it waits for. It panics after half a minute.
 pub async fn until(condition: impl AsyncFn() -> bool) {
-    let began = Instant::now();
+    let (began, patience) = (Instant::now(), Duration::from_secs(30));
     while !condition().await {
-        assert!(began.elapsed() < PATIENCE, "the condition did not hold within {PATIENCE:?}");
+        assert!(began.elapsed() < patience, "the condition did not hold within {patience:?}");
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }
