@@ -30,6 +30,7 @@ enum Step {
     #[default]
     Purging,
     Reading,
+    /// A write that is queued without the lease would hold up the whole round, and operators' commands with it.
     AwaitingLease {
         epoch: u64,
     },
