@@ -4,7 +4,6 @@ mod broker;
 mod compare;
 mod contend;
 mod process;
-mod raw_sled;
 mod store;
 
 use clap::Parser;

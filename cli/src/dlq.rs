@@ -1,26 +1,27 @@
 //! `pawl dlq`
 
 mod change;
+mod choice;
 mod discard;
+mod draft;
+mod erase;
 mod import;
 mod merge;
 mod read;
 mod replay;
+mod salvage;
 mod show;
 mod spool;
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::time::SystemTime;
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
 use pawl::RecordId;
-use pawl::ops::{EntryState, Filter};
+use pawl::ops::Filter;
 
+use self::choice::Choice;
 use crate::exit::usage;
 use crate::target::{Fleet, Need, Target};
-use crate::time::parse_time;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -34,16 +35,20 @@ enum Command {
     List(Choosing<read::ListArgs>),
     /// Show dead letters in full
     Show(Choosing<show::Args>),
-    /// Count dead letters by their kind of error
+    /// Count dead letters by their kind of error, their topic or a header
     Stats(Choosing<read::StatsArgs>),
     /// Run dead letters through the handler again
     Replay(Choosing<replay::Args>),
-    /// Remove dead letters for good
+    /// Remove dead letters for good. This does not erase their bytes from the disk
     Discard(Choosing<discard::Args>),
+    /// Remove dead letters, and erase them from the store's files and the topic copy
+    Erase(Choosing<discard::Args>),
     /// Write dead letters as JSON Lines
     Export(Choosing<read::ExportArgs>),
     /// Add the dead letters of an export
     Import(import::Args),
+    /// Export what a damaged store still holds, and leave it as it is
+    Salvage(salvage::Args),
 }
 
 /// A command that chooses dead letters.
@@ -70,45 +75,6 @@ struct Manner {
     yes: bool,
 }
 
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Which dead letters")]
-struct Choice {
-    /// Only these, as `list` prints them
-    #[arg(value_name = "ID")]
-    ids: Vec<RecordId>,
-    /// Only those of this topic
-    #[arg(long)]
-    topic: Option<String>,
-    /// Only those of this partition
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
-    partition: Option<i32>,
-    /// Only those with this key
-    #[arg(long)]
-    key: Option<OsString>,
-    /// Only those in this state
-    #[arg(long, ignore_case = true)]
-    state: Option<State>,
-    /// Only those whose last error, or its kind as `stats` prints it, holds this text
-    #[arg(long, value_name = "TEXT")]
-    error: Option<String>,
-    /// Only those parked since then, such as 2h or 2026-03-01T09:30Z
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    since: Option<SystemTime>,
-    /// Only those parked before then
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    until: Option<SystemTime>,
-    /// Every one: needed to show, replay or discard with no id or filter
-    #[arg(long)]
-    all: bool,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum State {
-    Waiting,
-    Held,
-    Exhausted,
-}
-
 pub async fn run(args: Args) -> Result<()> {
     match args.command {
         Command::List(it) => it.run(read::list).await,
@@ -117,45 +83,38 @@ pub async fn run(args: Args) -> Result<()> {
         Command::Show(it) => it.deliberate("show")?.run(show::run).await,
         Command::Replay(it) => it.deliberate("replay")?.run(replay::run).await,
         Command::Discard(it) => it.deliberate("discard")?.run(discard::run).await,
+        Command::Erase(it) => it.deliberate("erase")?.run_on_any_ids(erase::run).await,
         Command::Import(args) => import::run(args).await,
+        Command::Salvage(args) => salvage::run(&args),
     }
 }
 
 impl<T: clap::Args> Choosing<T> {
     /// A variable that a script left empty must not widen a command to everything.
     fn deliberate(self, verb: &str) -> Result<Self> {
-        if self.choice.filter()?.is_empty() && !self.choice.all {
+        let filter = self.choice.filter()?;
+        if filter.is_empty() && !filter.all {
             return Err(usage(format!("say which dead letters to {verb}: give ids or a filter, or --all")));
         }
         Ok(self)
     }
 
     async fn run(self, command: impl AsyncFnOnce(&Fleet, Filter, T, Manner) -> Result<()>) -> Result<()> {
-        let filter = self.choice.filter()?;
-        let run = async |fleet: &Fleet| {
+        self.run_on_any_ids(async |fleet, filter, options, manner| {
             check_exist(fleet, &filter.ids).await?;
-            command(fleet, filter, self.options, self.manner).await
-        };
-        self.target.run(Need::Store, run).await
+            command(fleet, filter, options, manner).await
+        })
+        .await
     }
-}
 
-impl Choice {
-    fn filter(&self) -> Result<Filter> {
-        let time = |time: Option<SystemTime>| {
-            time.map(Timestamp::try_from).transpose().map_err(|_| usage("that time is too long ago"))
-        };
-        let mut filter = Filter::ids(self.ids.iter().cloned());
-        (filter.topic, filter.partition) = (self.topic.clone(), self.partition);
-        filter.key = self.key.as_ref().map(|key| key.as_encoded_bytes().into());
-        filter.state = self.state.map(|state| match state {
-            State::Waiting => EntryState::Waiting,
-            State::Held => EntryState::Held,
-            State::Exhausted => EntryState::Exhausted,
-        });
-        (filter.error, filter.all) = (self.error.clone(), self.all);
-        (filter.since, filter.until) = (time(self.since)?, time(self.until)?);
-        Ok(filter)
+    async fn run_on_any_ids(
+        self,
+        command: impl AsyncFnOnce(&Fleet, Filter, T, Manner) -> Result<()>,
+    ) -> Result<()> {
+        let filter = self.choice.filter()?;
+        self.target
+            .run(Need::Store, async |fleet| command(fleet, filter, self.options, self.manner).await)
+            .await
     }
 }
 

@@ -9,6 +9,7 @@
 pub mod apache;
 pub mod chaos;
 mod commits;
+mod files;
 mod history;
 mod host;
 mod http;
@@ -24,6 +25,7 @@ mod worker;
 pub use pawl_waiting::wait_for;
 
 pub use self::commits::Commit;
+pub use self::files::any_file_holds;
 pub use self::history::{Commands, Ending, History, Run, Sent, Serial};
 pub use self::host::Host;
 pub use self::journal::{Call, Event, Outcome};

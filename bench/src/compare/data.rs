@@ -31,7 +31,10 @@ pub struct Data {
 /// What follows a value's header.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Content {
+    /// The same in every value.
     Random,
+    /// No compressor shrinks it, even among its neighbours.
+    Unique,
     /// About five to one.
     Compressed,
     /// [`ORDER`], which must fill the value.
@@ -96,7 +99,7 @@ impl Data {
         let mut value = vec![0; self.value_bytes];
         match self.content {
             Content::Random => fastrand::Rng::with_seed(1).fill(&mut value[HEADER_BYTES..]),
-            Content::Compressed => {}
+            Content::Unique | Content::Compressed => {}
             Content::Json => value[HEADER_BYTES..].copy_from_slice(ORDER.as_bytes()),
         }
         let start = Instant::now();
@@ -112,6 +115,9 @@ impl Data {
             if self.content == Content::Compressed {
                 // A compressor would find the same random part again in the next value.
                 fastrand::Rng::with_seed(number as u64).fill(&mut value[HEADER_BYTES..self.value_bytes / 5]);
+            }
+            if self.content == Content::Unique {
+                fastrand::fill(&mut value[HEADER_BYTES..]);
             }
             stamp(&mut value, number);
             let key = format!("key-{key}");

@@ -42,7 +42,7 @@ impl Report {
             waiting: table(["Workload", "Contender", "Longest wait of a partition, s"]),
             latency: table(["Workload", "Contender", "p50, ms", "p99, ms"]),
             idle: table(["Workload", "Contender", "% of a core", "Fetches/s"]),
-            parking: table(["Contender", "Records/s", "CPU, µs/record", "Records for each fsync"]),
+            parking: table(["Workload", "Contender", "Records/s", "CPU, µs/record", "Records for each sync"]),
             targets: table(["Ratio or figure", "Measured", "Target", "Met"]),
             missed: 0,
         }
@@ -89,7 +89,7 @@ impl Report {
         }
     }
 
-    pub fn parking(&mut self, row: [String; 4]) {
+    pub fn parking(&mut self, row: [String; 5]) {
         self.parking.add_row(row);
     }
 
@@ -115,6 +115,11 @@ impl Report {
         if let Some(pawl) = case.pawl() {
             self.target(&format!("{}: {what}", case.name), figure(pawl), target);
         }
+    }
+
+    /// A figure that has no target.
+    pub fn figure(&mut self, name: &str, measured: f64) {
+        self.targets.add_row([name, &grouped(measured, if measured < 100.0 { 2 } else { 0 }), "", ""]);
     }
 
     pub fn target(&mut self, name: &str, measured: f64, target: Target) {

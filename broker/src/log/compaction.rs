@@ -125,17 +125,21 @@ impl Pass<'_, '_> {
 }
 
 impl Log {
-    /// Where the part that may be compacted ends, and the share of it that no pass has seen.
+    /// Where the part that may be compacted ends, and the share of it that no pass has seen. That share counts as all of
+    /// it once a segment has waited for `max.compaction.lag.ms`.
     fn cleanable(&self, settings: &Settings, now_ms: i64) -> (i64, f64) {
         let lag = settings.min_compaction_lag_ms;
         let old_enough = |segment: &&Segment| lag == 0 || segment.index.max_timestamp <= now_ms - lag;
-        let (mut end, mut total, mut dirty) = (0, 0, 0);
+        let (mut end, mut total, mut dirty, mut is_overdue) = (0, 0, 0, false);
         for Segment { index, .. } in self.closed_segments().iter().take_while(old_enough) {
             end = index.next_offset;
             total += index.size;
-            dirty += if end > self.compaction.clean_until { index.size } else { 0 };
+            if end > self.compaction.clean_until {
+                dirty += index.size;
+                is_overdue |= now_ms.saturating_sub(index.max_timestamp) >= settings.max_compaction_lag_ms;
+            }
         }
-        (end, dirty as f64 / total.max(1) as f64)
+        (end, if is_overdue { 1.0 } else { dirty as f64 / total.max(1) as f64 })
     }
 
     /// The offsets of neighbouring segments that together fit in one.

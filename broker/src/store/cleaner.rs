@@ -44,6 +44,9 @@ fn clean_partition(
     let (log, settings) = locked.log_mut(topic, partition)?;
     let settings = settings.clone();
     let (roll_by, min_dirty_ratio) = match urgency {
+        Urgency::WhenDue if settings.compact => {
+            (now_ms - settings.segment_ms.min(settings.max_compaction_lag_ms), settings.min_dirty_ratio)
+        }
         Urgency::WhenDue => (now_ms - settings.segment_ms, settings.min_dirty_ratio),
         Urgency::Now => (i64::MAX, 0.0),
     };

@@ -116,3 +116,15 @@ fn a_small_batch_that_decompresses_past_the_limit_is_refused() {
     assert!(bomb.bytes.len() < 100_000);
     assert_eq!(refusal(append(&with_topic(Config::default(), &[]), bomb)), Some(ErrorCode::MessageTooLarge));
 }
+
+#[test]
+fn compaction_waits_for_no_ratio_beyond_the_longest_lag() {
+    let config = Config::default().cleanup_interval(Duration::from_millis(5));
+    let settings = [COMPACT, ("min.cleanable.dirty.ratio", "1"), ("max.compaction.lag.ms", "20")];
+    let broker = with_topic(config, &settings);
+    // The first pass finds all of the log new. Each later one finds only a part.
+    for _ in 0..3 {
+        append_large(&broker, plain(), &["a", "a"]);
+        pawl_waiting::wait_for("the compaction", || (keys(&broker) == ["a"]).then_some(()));
+    }
+}

@@ -10,26 +10,46 @@ use crate::target::Fleet;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Say what would be discarded, and change nothing
+    /// Say what would be removed, and change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
 }
 
+/// What the command calls its removal.
+#[derive(Clone, Copy)]
+pub(super) struct Verb {
+    question: &'static str,
+    past: &'static str,
+}
+
+const DISCARD: Verb = Verb { question: "Discard", past: "Discarded" };
+pub(super) const ERASE: Verb = Verb { question: "Erase", past: "Removed" };
+
 pub(super) async fn run(fleet: &Fleet, filter: Filter, args: Args, manner: Manner) -> Result<()> {
+    remove(fleet, filter, args, manner, DISCARD).await
+}
+
+pub(super) async fn remove(
+    fleet: &Fleet,
+    filter: Filter,
+    args: Args,
+    manner: Manner,
+    verb: Verb,
+) -> Result<()> {
     let plans = plan(fleet, &filter).await?;
     // The question would not count these, and the plan would discard them.
     check_known(total(&plans, Outcome::Unknown))?;
     let planned = total(&plans, Outcome::Discarded);
     if args.dry_run || planned == 0 {
-        let summary = format!("Would discard {}.", describe(&plans));
+        let summary = format!("Would {} {}.", verb.question.to_lowercase(), describe(&plans));
         return report(plans, if planned == 0 { "No dead letters match." } else { &summary }, manner);
     }
-    output::confirm(&format!("Discard {}? This cannot be undone.", describe(&plans)), manner.yes)?;
+    output::confirm(&format!("{} {}? This cannot be undone.", verb.question, describe(&plans)), manner.yes)?;
 
     let done = carry_out(plans, filter, planned).await?;
     let (gone, elsewhere) = (total(&done, Outcome::Gone), total(&done, Outcome::Elsewhere));
     let unknown = total(&done, Outcome::Unknown);
-    let mut summary = format!("Discarded {}.", describe(&done));
+    let mut summary = format!("{} {}.", verb.past, describe(&done));
     if gone > 0 {
         summary += &format!(" {gone} had left or changed state meanwhile.");
     }

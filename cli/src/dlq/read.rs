@@ -1,16 +1,15 @@
 //! `pawl dlq list`, `stats` and `export`
 
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use jiff::Timestamp;
-use pawl::ops::{DeadLetter, Entry, Filter, MAX_PAGE, Query, Stats, StatsGroup};
+use pawl::ops::{Count, DeadLetter, Entry, Filter, GroupBy, MAX_PAGE, Query, Stats, StatsGroup};
 use serde_json::json;
-use tempfile::NamedTempFile;
 
 use super::Manner;
+use super::draft::Draft;
 use super::merge::Merged;
 use super::show::{state, text};
 use crate::output::{self, count, or_dash};
@@ -27,7 +26,11 @@ pub struct ListArgs {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct StatsArgs {}
+pub struct StatsArgs {
+    /// What to group them by: error, topic or header:NAME
+    #[arg(long, value_name = "WHAT", default_value = "error")]
+    by: GroupBy,
+}
 
 #[derive(Debug, clap::Args)]
 pub struct ExportArgs {
@@ -68,8 +71,9 @@ pub(super) async fn list(fleet: &Fleet, filter: Filter, args: ListArgs, manner: 
     Ok(())
 }
 
-pub(super) async fn stats(fleet: &Fleet, filter: Filter, _: StatsArgs, manner: Manner) -> Result<()> {
-    let answers = fleet.ask_all(async |client| client.stats(filter.clone()).await).await?;
+pub(super) async fn stats(fleet: &Fleet, filter: Filter, args: StatsArgs, manner: Manner) -> Result<()> {
+    let request = Count::new(filter, args.by);
+    let answers = fleet.ask_all(async |client| client.count(request.clone()).await).await?;
     let stats: Stats = answers.into_iter().flat_map(|(_, stats)| stats.groups).collect();
     let sum = |of: fn(&StatsGroup) -> u64| stats.groups.iter().map(of).sum::<u64>();
     let (waiting, held, exhausted) = (sum(|it| it.waiting), sum(|it| it.held), sum(|it| it.exhausted));
@@ -84,9 +88,14 @@ pub(super) async fn stats(fleet: &Fleet, filter: Filter, _: StatsArgs, manner: M
         let rows = stats.groups.iter().map(|group| {
             let [total, waiting, held, exhausted] =
                 [group.total(), group.waiting, group.held, group.exhausted].map(|count| count.to_string());
-            [total, waiting, held, exhausted, or_dash(Some(&group.error).filter(|error| !error.is_empty()))]
+            [total, waiting, held, exhausted, group_name(group)]
         });
-        output::table(["ENTRIES", "WAITING", "HELD", "EXHAUSTED", "ERROR"], rows)?;
+        let name = match request.by {
+            GroupBy::Error => "ERROR",
+            GroupBy::Topic => "TOPIC",
+            _ => "VALUE",
+        };
+        output::table(["ENTRIES", "WAITING", "HELD", "EXHAUSTED", name], rows)?;
     }
     output::line(format_args!(
         "{} in {}: {waiting} waiting, {held} held, {exhausted} exhausted.",
@@ -114,38 +123,12 @@ pub(super) async fn export(fleet: &Fleet, filter: Filter, args: ExportArgs, _: M
     Ok(())
 }
 
-/// An export may be the only copy of what is discarded next, so it is synced, and replaces no other.
-struct Draft<'a> {
-    path: &'a Path,
-    directory: &'a Path,
-    file: BufWriter<NamedTempFile>,
-}
-
-impl<'a> Draft<'a> {
-    fn new(path: &'a Path) -> Result<Self> {
-        ensure!(!path.exists(), "{} exists already; choose another name", path.display());
-        let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-        let file = NamedTempFile::new_in(directory).with_context(|| cannot_write(path))?;
-        Ok(Self { path, directory, file: BufWriter::new(file) })
+fn group_name(group: &StatsGroup) -> String {
+    match &group.value {
+        _ if group.others => "(other values)".into(),
+        Some(value) => text(&value.0),
+        None => or_dash(Some(&group.error).filter(|error| !error.is_empty())),
     }
-
-    fn push(&mut self, letter: &DeadLetter) -> Result<()> {
-        writeln!(self.file, "{}", output::to_json(letter)?).with_context(|| cannot_write(self.path))
-    }
-
-    fn finish(self) -> Result<()> {
-        let finish = || -> std::io::Result<()> {
-            let file = self.file.into_inner()?;
-            file.as_file().sync_all()?;
-            file.persist_noclobber(self.path)?;
-            std::fs::File::open(self.directory)?.sync_all()
-        };
-        finish().with_context(|| cannot_write(self.path))
-    }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }
 
 fn row(member: &Member, entry: &Entry) -> [String; 7] {

@@ -1,5 +1,7 @@
 //! `pawl dlq`, on one worker.
 
+mod choosing;
+mod erasing;
 mod killing;
 mod transfer;
 

@@ -1,5 +1,8 @@
 //! A worker whose store is full, damaged, older or newer.
 
+mod migration;
+mod salvage;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,6 +15,8 @@ use crate::forwarder::{Endpoint, Site};
 use crate::support::{Outcome, pawl};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
+const ADOPTING: &str =
+    "ordering = 'strict-key'\ndead_letters.single_worker = true\ndead_letters.adopt = true";
 
 fn dlq(site: &Site, command: &[&str]) -> Outcome {
     pawl(&[&["dlq"], command, &["--store", site.store().to_str().unwrap()]].concat())
@@ -73,18 +78,23 @@ fn a_full_disk_ends_the_worker_and_loses_nothing() {
 #[test]
 fn a_newer_or_damaged_store_is_refused_and_left_untouched() {
     type Damage = fn(&mut BTreeMap<PathBuf, Vec<u8>>);
-    let damages: [(Damage, &str); 7] = [
-        (|files| _ = files.insert("store.json".into(), br#"{"format": 2}"#.into()), "it has format 2"),
+    let damages: [(Damage, &str); 6] = [
+        (|files| _ = files.insert("store.json".into(), br#"{"format": 3}"#.into()), "it has format 3"),
         (|files| _ = files.insert("store.json".into(), b"{".into()), "store.json is damaged"),
         (|files| _ = files.remove(Path::new("store.json")), "store.json is damaged"),
-        (|files| _ = files.remove(Path::new("seal")), "it is damaged"),
-        (|files| files.retain(|name, _| !name.starts_with("tables")), "it is damaged"),
-        (|files| files.get_mut(Path::new("tables/db")).unwrap().truncate(2000), "it is damaged"),
-        (|files| flip_a_bit(files.get_mut(Path::new("tables/db")).unwrap()), "it is damaged"),
+        (|files| files.retain(|name, _| !name.ends_with("seal")), "it is damaged"),
+        (|files| files.retain(|name, _| !name.iter().any(|part| part == "tables")), "it is damaged"),
+        (|files| log_of(files).truncate(500), "it is damaged"),
     ];
+    let of_one_format: [(u32, (Damage, &str)); 3] = [
+        (1, (|files| flip_a_bit(log_of(files)), "it is damaged")),
+        (2, (|files| _ = files.remove(Path::new("current")), "it is damaged")),
+        (2, (|files| _ = files.insert("current".into(), b"index-7".into()), "it is damaged")),
+    ];
+    let of_both = damages.into_iter().flat_map(|damage| [(1, damage), (2, damage)]);
     let endpoint = Endpoint::refusing();
-    for (damage, message) in damages {
-        let (site, mut before) = (Site::new("dead_letters.adopt = true"), sample());
+    for (format, (damage, message)) in of_both.chain(of_one_format) {
+        let (site, mut before) = (Site::new("dead_letters.adopt = true"), sample(format));
         damage(&mut before);
         write(&site.store(), &before);
         for outcome in [Outcome::of(&mut site.command(&endpoint.url()), b""), dlq(&site, &["list"])] {
@@ -97,9 +107,18 @@ fn a_newer_or_damaged_store_is_refused_and_left_untouched() {
 
 #[test]
 fn the_sample_of_format_1_is_read_and_replayed_in_order() {
-    let site =
-        Site::new("ordering = 'strict-key'\ndead_letters.single_worker = true\ndead_letters.adopt = true");
-    write(&site.store(), &sample());
+    read_and_replay(1);
+}
+
+#[test]
+fn the_sample_of_format_2_is_read_and_replayed_in_order() {
+    read_and_replay(2);
+}
+
+/// Both samples hold the same entries.
+fn read_and_replay(format: u32) {
+    let site = Site::new(ADOPTING);
+    write(&site.store(), &sample(format));
     let expected = fs::read_to_string(Path::new(SAMPLES).join("store-format-1.jsonl")).unwrap();
     let letters = dlq(&site, &["export"]).json();
     assert_eq!(letters.len(), expected.lines().count());
@@ -135,8 +154,12 @@ fn flip_a_bit(log: &mut [u8]) {
     log[log.windows(9).rposition(|bytes| bytes == b"behind it").unwrap()] ^= 1;
 }
 
-fn sample() -> BTreeMap<PathBuf, Vec<u8>> {
-    read(&Path::new(SAMPLES).join("store-format-1"))
+fn log_of(files: &mut BTreeMap<PathBuf, Vec<u8>>) -> &mut Vec<u8> {
+    files.iter_mut().find(|(name, _)| name.ends_with("tables/db")).unwrap().1
+}
+
+fn sample(format: u32) -> BTreeMap<PathBuf, Vec<u8>> {
+    read(&Path::new(SAMPLES).join(format!("store-format-{format}")))
 }
 
 fn read(store: &Path) -> BTreeMap<PathBuf, Vec<u8>> {

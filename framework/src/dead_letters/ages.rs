@@ -50,13 +50,16 @@ impl Ages {
         saved.collect()
     }
 
-    /// `None` unless the periods account for all `entries`.
-    pub(super) fn load(saved: &[SavedPeriod], entries: u64) -> Option<Self> {
+    pub(super) fn load(saved: &[SavedPeriod]) -> Self {
         let mut ages = Self::default();
         for saved in saved {
             ages.0[saved.stage() as usize].insert(saved.period, saved.entries);
         }
-        (saved.iter().map(|saved| saved.entries).sum::<u64>() == entries).then_some(ages)
+        ages
+    }
+
+    pub(super) fn entries(&self) -> u64 {
+        self.0.iter().flat_map(BTreeMap::values).sum()
     }
 }
 
@@ -70,8 +73,7 @@ mod tests {
         let states = [0, 1, 30].map(|at| State { parked_at: minutes(at), ..State::default() });
         let mut ages = Ages::default();
         states.iter().for_each(|state| ages.add(state));
-        assert_eq!(Ages::load(&ages.save(), 3).as_ref(), Some(&ages));
-        assert_eq!(Ages::load(&[], 3), None);
+        assert_eq!((Ages::load(&ages.save()), ages.entries()), (ages.clone(), 3));
         for (state, left) in states.iter().zip([55, 25, 0]) {
             ages.remove(state);
             assert_eq!(ages.oldest(minutes(60)).map(|age| age.as_secs() / 60), [left, 0, 0]);

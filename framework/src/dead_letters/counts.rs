@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use prost::Message;
 
@@ -22,9 +23,12 @@ pub(crate) struct EntryCounts {
     /// The kinds that have a count of their own. None is dropped until the store is empty, so an entry
     /// always leaves the group that it joined.
     kinds: BTreeSet<Arc<str>>,
-    by_stage: [u64; 3],
-    pub(crate) ages: Ages,
-    bytes: u64,
+    ages: BTreeMap<TopicPartition, Ages>,
+    /// The partitions whose entries are on the disk, but no longer this store's to answer for.
+    hidden: BTreeSet<TopicPartition>,
+    /// The sums of the other partitions, and of the hidden ones, by stage.
+    shown: [Sum; 3],
+    unshown: [Sum; 3],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,14 +45,42 @@ pub(crate) struct Sum {
     pub(crate) bytes: u64,
 }
 
+impl Sum {
+    pub(super) fn of(state: &State) -> Self {
+        let errors = state.first_error.len() + state.last_error.len();
+        Self { entries: 1, bytes: ENTRY_OVERHEAD + state.size + errors as u64 }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.entries += other.entries;
+        self.bytes += other.bytes;
+    }
+
+    fn subtract(&mut self, other: Self) {
+        self.entries -= other.entries;
+        self.bytes -= other.bytes;
+    }
+}
+
 impl EntryCounts {
     pub(crate) fn groups(&self) -> impl Iterator<Item = (&Group, &Sum)> {
-        self.groups.iter()
+        self.groups.iter().filter(|(group, _)| !self.hidden.contains(&group.partition))
     }
 
     pub(crate) fn totals(&self) -> DeadLetterCounts {
-        let [waiting, held, exhausted] = self.by_stage;
-        DeadLetterCounts { waiting, held, exhausted, bytes: self.bytes }
+        let [waiting, held, exhausted] = self.shown.map(|sum| sum.entries);
+        DeadLetterCounts { waiting, held, exhausted, bytes: self.shown.iter().map(|sum| sum.bytes).sum() }
+    }
+
+    pub(super) fn bytes_with_hidden(&self) -> u64 {
+        self.shown.iter().chain(&self.unshown).map(|sum| sum.bytes).sum()
+    }
+
+    /// The age of the oldest waiting, held and exhausted entry.
+    pub(super) fn oldest_ages(&self, now_millis: i64) -> [Duration; 3] {
+        let shown = self.ages.iter().filter(|(partition, _)| !self.hidden.contains(partition));
+        let older = |a: [Duration; 3], b: [Duration; 3]| std::array::from_fn(|stage| a[stage].max(b[stage]));
+        shown.map(|(_, ages)| ages.oldest(now_millis)).fold([Duration::ZERO; 3], older)
     }
 
     /// The kind under which an error is counted.
@@ -56,29 +88,55 @@ impl EntryCounts {
         self.known_kind(&error_kind(error))
     }
 
+    pub(super) fn set_hidden(&mut self, partition: &TopicPartition, is_hidden: bool) {
+        let has_changed =
+            if is_hidden { self.hidden.insert(partition.clone()) } else { self.hidden.remove(partition) };
+        if !has_changed {
+            return;
+        }
+        let (from, to) = if is_hidden {
+            (&mut self.shown, &mut self.unshown)
+        } else {
+            (&mut self.unshown, &mut self.shown)
+        };
+        for (group, &sum) in self.groups.iter().filter(|(group, _)| group.partition == *partition) {
+            from[group.stage as usize].subtract(sum);
+            to[group.stage as usize].add(sum);
+        }
+    }
+
     pub(super) fn add(&mut self, partition: &TopicPartition, state: &State) {
         let group = self.group(partition, state);
-        self.add_sum(group, Sum { entries: 1, bytes: charge(state) });
-        self.ages.add(state);
+        self.add_sum(group, Sum::of(state));
+        self.ages.entry(partition.clone()).or_default().add(state);
     }
 
     pub(super) fn remove(&mut self, partition: &TopicPartition, state: &State) {
         let group = self.group(partition, state);
+        self.total_of(&group).subtract(Sum::of(state));
         let sum = self.groups.entry(group.clone()).or_default();
-        sum.entries -= 1;
-        sum.bytes -= charge(state);
+        sum.subtract(Sum::of(state));
         if sum.entries == 0 {
             self.groups.remove(&group);
         }
-        self.by_stage[group.stage as usize] -= 1;
-        self.bytes -= charge(state);
-        self.ages.remove(state);
+        let ages = self.ages.entry(partition.clone()).or_default();
+        ages.remove(state);
+        if *ages == Ages::default() {
+            self.ages.remove(partition);
+        }
         if self.groups.is_empty() {
             self.kinds.clear();
         }
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    /// Leaves out the kinds that no entry has, since they may quote an erased record. `None` if that would move entries
+    /// out of the other errors.
+    pub(super) fn encode(&self) -> Option<Vec<u8>> {
+        let mut kinds: BTreeSet<_> = self.groups.keys().map(|group| &group.error).collect();
+        let has_others = kinds.remove(&Arc::from(OTHER_ERRORS));
+        if has_others && kinds.len() < self.kinds.len() {
+            return None;
+        }
         let groups = self.groups.iter().map(|(group, sum)| SavedGroup {
             topic: group.partition.topic().into(),
             partition: group.partition.partition(),
@@ -87,10 +145,16 @@ impl EntryCounts {
             entries: sum.entries,
             bytes: sum.bytes,
         });
-        let kinds = self.kinds.iter().map(|kind| kind.to_string()).collect();
-        Saved { groups: groups.collect(), kinds, periods: self.ages.save() }.encode_to_vec()
+        let ages = self.ages.iter().map(|(partition, ages)| SavedAges {
+            topic: partition.topic().into(),
+            partition: partition.partition(),
+            periods: ages.save(),
+        });
+        let kinds = kinds.iter().map(|kind| kind.to_string()).collect();
+        Some(Saved { groups: groups.collect(), kinds, ages: ages.collect() }.encode_to_vec())
     }
 
+    /// `None` unless the ages account for all entries, which they do not in what an earlier release has saved.
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
         let saved = Saved::decode(bytes).ok()?;
         let mut counts = Self { kinds: saved.kinds.into_iter().map(Arc::from).collect(), ..Self::default() };
@@ -99,16 +163,20 @@ impl EntryCounts {
             let sum = Sum { entries: group.entries, bytes: group.bytes };
             counts.add_sum(Group { partition, stage, error: group.error.into() }, sum);
         }
-        counts.ages = Ages::load(&saved.periods, counts.totals().total())?;
-        Some(counts)
+        for ages in saved.ages {
+            counts.ages.insert(TopicPartition::new(&ages.topic, ages.partition), Ages::load(&ages.periods));
+        }
+        (counts.ages.values().map(Ages::entries).sum::<u64>() == counts.totals().total()).then_some(counts)
     }
 
     fn add_sum(&mut self, group: Group, added: Sum) {
-        self.by_stage[group.stage as usize] += added.entries;
-        self.bytes += added.bytes;
-        let sum = self.groups.entry(group).or_default();
-        sum.entries += added.entries;
-        sum.bytes += added.bytes;
+        self.total_of(&group).add(added);
+        self.groups.entry(group).or_default().add(added);
+    }
+
+    fn total_of(&mut self, group: &Group) -> &mut Sum {
+        let totals = if self.hidden.contains(&group.partition) { &mut self.unshown } else { &mut self.shown };
+        &mut totals[group.stage as usize]
     }
 
     fn group(&mut self, partition: &TopicPartition, state: &State) -> Group {
@@ -122,10 +190,6 @@ impl EntryCounts {
     fn known_kind(&self, kind: &str) -> Arc<str> {
         self.kinds.get(kind).cloned().unwrap_or_else(|| OTHER_ERRORS.into())
     }
-}
-
-fn charge(state: &State) -> u64 {
-    ENTRY_OVERHEAD + state.size + (state.first_error.len() + state.last_error.len()) as u64
 }
 
 /// An error without what varies from record to record: each word that holds a digit becomes `#`. HTTP
@@ -152,6 +216,17 @@ struct Saved {
     groups: Vec<SavedGroup>,
     #[prost(string, repeated, tag = 2)]
     kinds: Vec<String>,
+    /// Tag 3 had the periods of all partitions together.
+    #[prost(message, repeated, tag = 4)]
+    ages: Vec<SavedAges>,
+}
+
+#[derive(Message)]
+struct SavedAges {
+    #[prost(string, tag = 1)]
+    topic: String,
+    #[prost(int32, tag = 2)]
+    partition: i32,
     #[prost(message, repeated, tag = 3)]
     periods: Vec<SavedPeriod>,
 }
@@ -189,8 +264,37 @@ mod tests {
         let mut counts = EntryCounts::default();
         states.iter().for_each(|state| counts.add(&partition, state));
         assert_eq!((counts.groups().count(), counts.totals().waiting), (MAX_ERROR_KINDS + 1, 3000));
-        assert_eq!(EntryCounts::decode(&counts.encode()).as_ref(), Some(&counts));
+        assert_eq!(EntryCounts::decode(&counts.encode().unwrap()).as_ref(), Some(&counts));
         states.iter().for_each(|state| counts.remove(&partition, state));
         assert_eq!(counts, EntryCounts::default());
+    }
+
+    #[test]
+    fn a_hidden_partition_is_in_no_total_or_age_but_takes_room() {
+        let [hidden, shown] = [0, 1].map(|partition| TopicPartition::new("t", partition));
+        let (old, new) = (State::default(), State { parked_at: 3_600_000, ..State::default() });
+        let mut counts = EntryCounts::default();
+        counts.add(&hidden, &old);
+        counts.add(&hidden, &old);
+        counts.add(&shown, &new);
+        counts.set_hidden(&hidden, true);
+        counts.remove(&hidden, &old);
+        assert_eq!((counts.totals().total(), counts.groups().count()), (1, 1));
+        assert_eq!(counts.oldest_ages(3_600_000)[0], Duration::ZERO);
+        assert_eq!(counts.bytes_with_hidden(), 2 * counts.totals().bytes);
+        counts.set_hidden(&hidden, false);
+        assert_eq!((counts.totals().total(), counts.oldest_ages(3_600_000)[0].as_secs()), (2, 3300));
+    }
+
+    #[test]
+    fn the_error_of_an_entry_that_has_left_is_not_saved() {
+        let partition = TopicPartition::new("t", 0);
+        let [stays, leaves] =
+            ["down", "no such user as Ada"].map(|it| State { last_error: it.into(), ..State::default() });
+        let mut counts = EntryCounts::default();
+        counts.add(&partition, &stays);
+        counts.add(&partition, &leaves);
+        counts.remove(&partition, &leaves);
+        assert!(!String::from_utf8_lossy(&counts.encode().unwrap()).contains("Ada"));
     }
 }

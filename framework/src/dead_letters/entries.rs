@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 use prost::Message;
@@ -14,20 +15,19 @@ use super::keys::{self, Table};
 use super::tables::{Rows, Tables};
 use crate::{Error, RecordId, TopicPartition};
 
-/// A body is stored in pieces. sled rewrites a whole page of 16 rows to change one, and keeps it in memory.
-pub(super) const PIECE_BYTES: usize = 4096;
-
 /// What is read here may be newer than the last sync.
 #[derive(Clone, Debug)]
 pub(crate) struct Entries {
     tables: Arc<dyn Tables>,
     pub(crate) counts: Arc<Mutex<EntryCounts>>,
     pub(super) discards: Arc<Mutex<Discards>>,
+    /// Rises with every write, which shows that a writer that is slow to answer is not stuck.
+    pub(super) writes: Arc<AtomicU64>,
 }
 
 impl Entries {
     pub(crate) fn new(tables: Arc<dyn Tables>) -> Self {
-        Self { tables, counts: Arc::default(), discards: Arc::default() }
+        Self { tables, counts: Arc::default(), discards: Arc::default(), writes: Arc::default() }
     }
 
     pub(crate) fn state(&self, id: &RecordId) -> Result<Option<State>, Error> {
@@ -40,11 +40,8 @@ impl Entries {
 
     /// `None` if the entry has left, or has been corrected, since `state` was read.
     pub(crate) fn body(&self, id: &RecordId, state: &State) -> Result<Option<Body>, Error> {
-        let mut bytes = Vec::new();
-        for piece in 0..pieces(state.size) {
-            let Some(piece) = self.tables.get(&keys::body_piece(id, piece))? else { return Ok(None) };
-            bytes.extend(piece);
-        }
+        // A body with nothing in it is no bytes, and format 1 has no row for that.
+        let bytes = self.tables.get(&Table::Bodies.of(id))?.unwrap_or_default();
         (bytes.len() as u64 == state.size).then(|| format::decode(&bytes)).transpose()
     }
 
@@ -52,14 +49,12 @@ impl Entries {
     /// has left since `state` was read.
     pub(super) fn whole(&self, id: &RecordId, mut state: State) -> Result<Option<(State, Body)>, Error> {
         loop {
-            let body = self.body(id, &state);
-            if state.size <= PIECE_BYTES as u64 && matches!(body, Ok(Some(_))) {
-                return Ok(body?.map(|body| (state, body)));
+            if let Some(body) = self.body(id, &state)? {
+                return Ok(Some((state, body)));
             }
             match self.state(id)? {
                 Some(newer) if newer != state => state = newer,
-                Some(_) => return Ok(body?.map(|body| (state, body))),
-                None => return Ok(None),
+                _ => return Ok(None),
             }
         }
     }
@@ -88,10 +83,23 @@ impl Entries {
         self.tables.scan(Table::Lanes.key().number(lane).all()).map(|row| keys::id_in(&row?.1))
     }
 
+    /// The entries that follow one in its lane, in order.
+    pub(super) fn behind(
+        &self,
+        id: &RecordId,
+        state: &State,
+    ) -> impl Iterator<Item = Result<RecordId, Error>> + use<'_> {
+        let later =
+            |lane| keys::after(Table::Lanes.key().number(lane).all(), keys::lane_place(id, lane, state));
+        let rows = state.ordered_lane().map(later).into_iter().flat_map(|keys| self.tables.scan(keys));
+        rows.map(|row| keys::id_in(&row?.1))
+    }
+
     /// Whether the entry has a place in a lane, and not the first.
     pub(super) fn has_earlier(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
         let Some(lane) = state.ordered_lane() else { return Ok(false) };
-        Ok(self.lane(lane).next().transpose()?.is_some_and(|first| first != *id))
+        let ahead = Table::Lanes.key().number(lane).into()..keys::lane_place(id, lane, state);
+        Ok(self.tables.scan(ahead).next_back().transpose()?.is_some())
     }
 
     pub(super) fn last_offset(&self, partition: &TopicPartition) -> Result<Option<i64>, Error> {
@@ -117,8 +125,4 @@ impl Entries {
     pub(super) fn scan(&self, keys: Range<Vec<u8>>) -> Rows<'_> {
         self.tables.scan(keys)
     }
-}
-
-pub(super) fn pieces(size: u64) -> usize {
-    (size as usize).div_ceil(PIECE_BYTES)
 }

@@ -8,7 +8,10 @@ use prost::Message;
 use crate::model::{Header, Position};
 use crate::{Error, ErrorKind, Record, RecordId};
 
-/// Where a dead letter stands.
+pub(super) const MEND_DAMAGE: &str =
+    "restore it from a backup, or export what is left with `pawl dlq salvage` and move it aside";
+
+/// Where a dead letter stands. The number 3 is kept for one that was deferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Enumeration)]
 pub(crate) enum Stage {
     Waiting = 0,
@@ -16,7 +19,7 @@ pub(crate) enum Stage {
     Exhausted = 2,
 }
 
-/// The part of an entry that changes. Times are milliseconds since 1970.
+/// The part of an entry that changes. Times are milliseconds since 1970. Tag 21 is kept for its tenant.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct State {
     #[prost(enumeration = "Stage", tag = 1)]
@@ -158,6 +161,11 @@ impl Body {
         }
     }
 
+    /// The value of the last header of this name, as a handler would find it.
+    pub(crate) fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers.iter().rfind(|header| header.name == name.as_bytes())?.value.as_deref()
+    }
+
     /// The record as it was read from Kafka.
     pub(crate) fn original(&self, id: &RecordId, state: &State) -> Record {
         let (source, timestamp) = (id.source(), self.timestamp);
@@ -199,7 +207,5 @@ pub(super) fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, Error> {
 }
 
 pub(super) fn damaged(why: impl std::fmt::Display) -> Error {
-    let message =
-        format!("the dead-letter store is damaged ({why}); restore it from a backup, or move it aside");
-    Error::new(ErrorKind::Store, message)
+    Error::new(ErrorKind::Store, format!("the dead-letter store is damaged ({why}); {MEND_DAMAGE}"))
 }

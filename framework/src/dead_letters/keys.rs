@@ -12,7 +12,7 @@ use crate::{Error, RecordId, TopicPartition};
 pub(crate) enum Table {
     /// id → the entry's state
     States = b'e',
-    /// id, piece → a piece of the entry's body
+    /// id → the entry's body
     Bodies = b'r',
     /// partition, due time, offset, digest → nothing, for each waiting entry that is not out
     Due = b'd',
@@ -32,6 +32,10 @@ pub(crate) enum Table {
     Deaths = b'k',
     /// partition → the group's last commit that this store knows of
     Commits = b'c',
+    /// partition → how far this disk has followed the topic copy
+    Bookmarks = b'b',
+    /// number → how much of that file of records is in use. Only the storage reads and writes it.
+    Files = b'f',
     /// name → a fact about the whole store
     Facts = b'm',
 }
@@ -50,6 +54,10 @@ impl Table {
         self.key().partition(id.source()).place(id).into()
     }
 
+    pub(super) fn has(self, key: &[u8]) -> bool {
+        key.first() == Some(&(self as u8))
+    }
+
     /// The range that holds nothing but the id's key.
     pub(super) fn only(self, id: &RecordId) -> Range<Vec<u8>> {
         Key(self.of(id)).all()
@@ -57,6 +65,10 @@ impl Table {
 }
 
 impl Key {
+    pub(super) fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.into())
+    }
+
     pub(crate) fn partition(self, partition: &TopicPartition) -> Self {
         self.bytes(partition.topic().as_bytes()).bytes(&[0]).bytes(&partition.partition().to_be_bytes())
     }
@@ -103,8 +115,8 @@ pub(super) fn before(keys: Range<Vec<u8>>, key: Vec<u8>) -> Range<Vec<u8>> {
     keys.start.clone()..key.clamp(keys.start, keys.end)
 }
 
-pub(super) fn body_piece(id: &RecordId, piece: usize) -> Vec<u8> {
-    Key(Table::Bodies.of(id)).bytes(&(piece as u32).to_be_bytes()).into()
+pub(super) fn file(number: u32) -> Vec<u8> {
+    Table::Files.key().number(number.into()).into()
 }
 
 pub(super) fn due(id: &RecordId, due_at: i64) -> Vec<u8> {
@@ -138,6 +150,10 @@ pub(super) fn partition_in(key: &[u8]) -> Result<TopicPartition, Error> {
 
 pub(super) fn due_time_in(key: &[u8]) -> Result<i64, Error> {
     Ok(number_before(key, 16).ok_or_else(|| damaged("a key is cut short"))? as i64)
+}
+
+pub(super) fn file_in(key: &[u8]) -> Result<u32, Error> {
+    Ok(number_before(key, 0).ok_or_else(|| damaged("a key is cut short"))? as u32)
 }
 
 pub(super) fn lane_in(key: &[u8]) -> Result<u64, Error> {

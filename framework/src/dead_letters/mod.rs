@@ -1,6 +1,6 @@
 //! The dead-letter store.
 //!
-//! From the bottom up: [`tables`] is an ordered map, which [`disk`] keeps in sled. Any thread reads it through
+//! From the bottom up: [`tables`] is an ordered map, which [`storage`] keeps in files and, through [`disk`], in sled. Any thread reads it through
 //! [`entries`], and only the [`keeper`] writes to it. [`copy`] talks to the topic copy in Kafka, [`store`] gives the
 //! keeper a thread, and [`repair`] is what operators ask of a store.
 
@@ -18,6 +18,7 @@ mod keys;
 mod last_commit;
 mod notices;
 pub(crate) mod repair;
+mod storage;
 mod store;
 pub(crate) mod tables;
 

@@ -78,3 +78,18 @@ pub(super) fn withdraw(id: &RecordId, state: &State) -> Batch {
     let channels = [Channel::Local, Channel::Webhook].into_iter().filter(|_| state.failed_at.is_some());
     channels.map(|channel| (channel.table().of(id), None)).collect()
 }
+
+/// An entry that moves to another worker leaves its notices behind, and their errors may quote it.
+pub(super) fn without_errors_of_the_departed(entries: &Entries) -> Result<Batch, Error> {
+    let mut rows = Batch::new();
+    for row in
+        [Channel::Local, Channel::Webhook].into_iter().flat_map(|it| entries.scan(it.table().key().all()))
+    {
+        let (key, notice) = row?;
+        if entries.state(&keys::id_in(&key)?)?.is_none() {
+            let notice = Stored { error: "(erased)".into(), ..format::decode(&notice)? };
+            rows.push((key, Some(notice.encode_to_vec())));
+        }
+    }
+    Ok(rows)
+}

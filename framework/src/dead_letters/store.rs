@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
@@ -21,7 +23,7 @@ use crate::{Error, ErrorKind, TopicPartition};
 
 /// Due times are on the calendar, which can jump, so the writer never sleeps on one for longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-const RESTORE_LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Clones share the store. Its directory stays locked until it is closed and the last clone is dropped.
 #[derive(Clone, Debug)]
@@ -107,13 +109,20 @@ impl Store {
             self.send(StoreRequest::Assign { assignment, start, log: LogId::default() });
         }
         while !self.ask_writer().await?.restoring.is_empty() {
-            tokio::time::sleep(RESTORE_LOOK_INTERVAL).await;
+            tokio::time::sleep(LOOK_INTERVAL).await;
         }
         Ok(())
     }
 
+    /// Returns once the writer has answered or written anything, however much work it has before it.
+    pub(crate) async fn await_sign_of_life(&self) {
+        let writes = || self.entries.writes.load(Ordering::Relaxed);
+        let (before, mut answer) = (writes(), pin!(self.ask_writer()));
+        while writes() == before && tokio::time::timeout(LOOK_INTERVAL, &mut answer).await.is_err() {}
+    }
+
     /// Returns once the writer has come round, whatever Kafka does.
-    pub(crate) async fn ask_writer(&self) -> Result<Scope, Error> {
+    async fn ask_writer(&self) -> Result<Scope, Error> {
         let (answer, scope) = oneshot::channel();
         self.inbox.send(Input::Look(answer));
         self.await_answer(scope).await
@@ -150,7 +159,7 @@ impl Store {
 
     /// The age of the oldest waiting, held and exhausted entry.
     pub(crate) fn oldest_ages(&self, now_millis: i64) -> [Duration; 3] {
-        self.entries.counts.lock().ages.oldest(now_millis)
+        self.entries.counts.lock().oldest_ages(now_millis)
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -271,5 +280,16 @@ mod tests {
         let during = store.note_delivered(Channel::Local, Vec::new()).await;
         assert_eq!(during.unwrap_err().to_string(), "the disk has failed");
         assert_eq!(store.ask_writer().await.unwrap_err().to_string(), "the disk has failed");
+    }
+
+    #[tokio::test]
+    async fn a_writer_that_is_too_busy_to_answer_is_alive_as_long_as_it_writes() {
+        let mut keeper = Keeper::open(Arc::new(Memory::default()), Rules { copy: None, ..rules() }).unwrap();
+        let (store, _never_passed_on) = Store::without_thread(&keeper);
+        let mut probe = pin!(store.await_sign_of_life());
+        assert!(tokio::time::timeout(3 * LOOK_INTERVAL, &mut probe).await.is_err());
+        keeper.handle(StoreRequest::Unmark(crate::Record::builder("orders").build().id()));
+        keeper.poll(Now::read()).unwrap();
+        tokio::time::timeout(Duration::from_secs(30), probe).await.unwrap();
     }
 }

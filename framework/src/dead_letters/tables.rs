@@ -15,12 +15,36 @@ pub(crate) type Batch = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 pub(crate) trait Tables: Debug + Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error>;
 
+    /// It may or may not see what is written meanwhile. Bodies are read only with `get`.
     fn scan(&self, keys: Range<Vec<u8>>) -> Rows<'_>;
 
     fn apply(&self, batch: Batch) -> Result<(), Error>;
 
     /// Returns once every batch so far would survive a power cut. With nothing new, it touches no disk.
     fn sync(&self) -> Result<(), Error>;
+
+    fn is_of_first_format(&self) -> bool {
+        false
+    }
+
+    /// Says why a scrub cannot go on now, if it cannot.
+    fn check_scrub(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Has [`tidy`](Self::tidy) rewrite the files, until none holds a byte of any row that is gone by now.
+    fn begin_scrub(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn is_scrubbing(&self) -> bool {
+        false
+    }
+
+    /// Takes one short step of a scrub, or of freeing space, and may sync. Returns whether there was one to take.
+    fn tidy(&self) -> Result<bool, Error> {
+        Ok(false)
+    }
 }
 
 #[cfg(test)]

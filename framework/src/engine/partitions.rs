@@ -35,7 +35,6 @@ pub(super) enum Phase {
 
 #[derive(Debug, Default)]
 pub(super) struct Partition {
-    /// Stored lanes depend on how this is derived: that must never change.
     lane_seed: u64,
     pub(super) phase: Phase,
     /// Counts its assignments. An outcome or an answer from an earlier one changes nothing.
@@ -100,6 +99,18 @@ impl Partition {
     }
 }
 
+impl LaneKey {
+    /// The lane of a record's own key.
+    pub(crate) fn of(partition: &TopicPartition, key: &[u8]) -> Self {
+        Self(xxh3_64_with_seed(key, lane_seed(partition)))
+    }
+}
+
+/// Stored lanes depend on this function: it must never change.
+fn lane_seed(partition: &TopicPartition) -> u64 {
+    xxh3_64_with_seed(partition.topic().as_bytes(), partition.partition() as u64)
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Partitions {
     all: Vec<Partition>,
@@ -112,8 +123,7 @@ pub(super) struct Partitions {
 impl Partitions {
     pub(super) fn meet(&mut self, name: &TopicPartition) -> PartitionId {
         *self.ids.entry(name.clone()).or_insert_with(|| {
-            let lane_seed = xxh3_64_with_seed(name.topic().as_bytes(), name.partition() as u64);
-            self.all.push(Partition { lane_seed, ..Partition::default() });
+            self.all.push(Partition { lane_seed: lane_seed(name), ..Partition::default() });
             self.names.push(name.clone());
             PartitionId(self.all.len() - 1)
         })

@@ -21,7 +21,7 @@ pub(crate) enum StoreRequest {
     Unmark(RecordId),
     /// Whether the store may hand out this partition's entries.
     Replays(TopicPartition, ReplayAccess),
-    /// How many entries may be out at once.
+    /// How many entries may be out at once, apart from those that follow another.
     ReplayLimit(usize),
     /// The partition will be read from `start`, or from its beginning.
     Assign {
@@ -91,7 +91,7 @@ pub(crate) enum Departure {
 pub(crate) struct Ticket(pub(super) usize);
 
 /// What the store knows about an entry that is due.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Due {
     /// The calls before this one.
     pub(crate) calls: u32,
@@ -101,6 +101,10 @@ pub(crate) struct Due {
     pub(crate) suspect: bool,
     /// Whether only its partition's owner may run it.
     pub(crate) needs_owner: bool,
+    /// Whether it comes ahead of its turn, and may run only if the entry of its lane that came before it succeeds.
+    pub(crate) follows: bool,
+    /// Whether the store holds more of its lane than it has handed out.
+    pub(crate) more_held: bool,
 }
 
 /// What the store knows about a partition that has just been assigned.

@@ -30,12 +30,11 @@ pub(super) struct Task {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Origin {
     /// Read from Kafka during this assignment of its partition.
-    Log {
-        claim: Claim,
-        assignment: u64,
-    },
+    Log { claim: Claim, assignment: u64 },
     Store {
         replay: u32,
+        /// For an entry that follows another, the assignment during which it came.
+        follows_in: Option<u64>,
     },
 }
 
@@ -59,12 +58,20 @@ impl Task {
     pub(super) fn replay(&self) -> u32 {
         match self.origin {
             Origin::Log { .. } => 0,
-            Origin::Store { replay } => replay,
+            Origin::Store { replay, .. } => replay,
         }
     }
 
     pub(super) fn is_fresh(&self) -> bool {
         matches!(self.origin, Origin::Log { .. })
+    }
+
+    pub(super) fn follows(&self) -> bool {
+        matches!(self.origin, Origin::Store { follows_in: Some(_), .. })
+    }
+
+    pub(super) fn is_stale_follower(&self, assignment: u64) -> bool {
+        matches!(self.origin, Origin::Store { follows_in: Some(came_in), .. } if came_in != assignment)
     }
 
     /// Returns whether a failure says anything new about it: its first does, and so does its first outside a batch.

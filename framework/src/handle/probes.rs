@@ -41,7 +41,7 @@ impl Handle {
             Life::Running(..) if *self.stopping.borrow() => Ok(()),
             Life::Running(store, _) => {
                 let driver = responds("the worker's loop", self.status());
-                let writer = responds("the dead-letter store's writer", store.ask_writer());
+                let writer = responds("the dead-letter store's writer", store.await_sign_of_life());
                 tokio::try_join!(runtime, driver, writer).map(drop)
             }
             Life::Ended => Err("the worker has ended".into()),

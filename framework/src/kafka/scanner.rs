@@ -61,9 +61,11 @@ impl Scanner {
             ("fetch.min.bytes", "1"),
             ("fetch.wait.max.ms", "10"),
             ("fetch.queue.backoff.ms", "1"),
-            ("max.partition.fetch.bytes", "131072"),
-            ("queued.min.messages", "1000"),
-            ("queued.max.messages.kbytes", "512"),
+            // One fetch is in flight to a broker, so from 20 ms away this brings 100 MB a second.
+            ("max.partition.fetch.bytes", "2097152"),
+            ("fetch.max.bytes", "2097152"),
+            ("queued.min.messages", "20000"),
+            ("queued.max.messages.kbytes", "4096"),
             // Whatever was written must be readable. This also bounds a batch of zstd once it is decompressed.
             ("receive.message.max.bytes", "2147483647"),
         ];

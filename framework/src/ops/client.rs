@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{
-    Change, DeadLetter, Discard, Entry, Filter, Found, Page, Park, Query, Replay, Request, Response, Stats,
-    Tune, protocol, socket,
+    Change, Count, DeadLetter, Discard, Entry, Filter, Found, GroupBy, Page, Park, Query, Replay, Request,
+    Response, Scrub, Scrubbing, Stats, Tune, protocol, socket,
 };
 use crate::dead_letters::Store;
 use crate::runtime::blocking;
@@ -142,9 +142,19 @@ impl Client {
         ask!(self, Request::Find { ids }, Found)
     }
 
-    /// Counts dead letters. That takes no time unless the filter has ids, a key, an error's text or a time.
+    /// Counts dead letters by their kind of error. That takes no time if the filter has at most a topic, a partition, a
+    /// state and a kind.
     pub async fn stats(&self, filter: Filter) -> Result<Stats, Error> {
         ask!(self, Request::Stats { filter }, Stats)
+    }
+
+    /// Counts dead letters in any grouping.
+    pub async fn count(&self, count: Count) -> Result<Stats, Error> {
+        match count.by {
+            // Workers of every release answer this.
+            GroupBy::Error => self.stats(count.filter).await,
+            _ => ask!(self, Request::Count(count), Stats),
+        }
     }
 
     /// Schedules the next page of dead letters. [`find`](Self::find) tells how their replays went.
@@ -161,6 +171,11 @@ impl Client {
     pub async fn discard(&self, discard: &mut Discard) -> Result<Page<Change>, Error> {
         ask!(self, Request::Discard(discard.clone()), Changes)
             .inspect(|page| discard.cursor = page.next.clone())
+    }
+
+    /// Starts to erase what has left the store from its files or, as a dry run, tells whether that has ended.
+    pub async fn scrub(&self, scrub: Scrub) -> Result<Scrubbing, Error> {
+        ask!(self, Request::Scrub(scrub), Scrubbing)
     }
 
     /// Adds up to [`MAX_PAGE`](super::MAX_PAGE) exported dead letters, apart from those that are there.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde::Deserialize;
 
-use super::{Change, DeadLetter, Entry, Found, Page, Request, Response, Stats};
+use super::{Change, DeadLetter, Entry, Found, Page, Request, Response, Scrubbing, Stats};
 use crate::{Error, ErrorKind, Status};
 
 /// serde holds every value of a request in memory before it looks at `op`, at up to 100 bytes for each. A record's
@@ -60,6 +60,7 @@ pub(super) struct Answer {
     found: Option<Found>,
     stats: Option<Stats>,
     changes: Option<Page<Change>>,
+    scrubbing: Option<Scrubbing>,
     error: Option<Refusal>,
 }
 
@@ -84,6 +85,7 @@ impl TryFrom<Answer> for Response {
             answer.found.map(Self::Found),
             answer.stats.map(Self::Stats),
             answer.changes.map(Self::Changes),
+            answer.scrubbing.map(Self::Scrubbing),
         ];
         candidates.into_iter().flatten().next().ok_or("it is no answer that this release of Pawl knows")
     }

@@ -32,6 +32,6 @@ pub use self::http::router;
 pub use self::protocol::{MAX_REQUEST_BYTES, Park, Query, Request, Response, Tune};
 pub(crate) use self::service::Service;
 pub use crate::dead_letters::repair::{
-    Change, Correction, Data, DeadLetter, Discard, Entry, EntryState, Filter, Found, MAX_PAGE, Outcome, Page,
-    RecordHeader, Replay, Stats, StatsGroup,
+    Change, Correction, Count, Data, DeadLetter, Discard, Entry, EntryState, Filter, Found, GroupBy,
+    MAX_PAGE, Outcome, Page, RecordHeader, Replay, Salvage, Salvaged, Scrub, Scrubbing, Stats, StatsGroup,
 };

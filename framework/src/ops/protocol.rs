@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::json::read_request;
-use super::{Change, DeadLetter, Discard, Entry, Filter, Found, MAX_PAGE, Page, Replay, Stats};
+use super::{
+    Change, Count, DeadLetter, Discard, Entry, Filter, Found, GroupBy, MAX_PAGE, Page, Replay, Scrub,
+    Scrubbing, Stats,
+};
 use crate::config::{check_concurrency, check_rate_limit};
 use crate::dead_letters::Store;
 use crate::model::check_topic_name;
@@ -55,6 +58,10 @@ pub enum Request {
         /// Dead letters from an export, those of each key in [their order](DeadLetter::run_order).
         letters: Vec<DeadLetter>,
     },
+    /// Answered with [`Response::Stats`].
+    Count(Count),
+    /// Answered with [`Response::Scrubbing`].
+    Scrub(Scrub),
 }
 
 impl Request {
@@ -146,6 +153,8 @@ pub enum Response {
         /// Its cause and its mend.
         message: String,
     },
+    /// How far a scrub has got.
+    Scrubbing(Scrubbing),
 }
 
 impl From<Error> for Response {
@@ -210,7 +219,9 @@ pub(super) async fn ask_store(store: &Store, request: Request) -> Result<Respons
             Response::Letters(store.export(filter, cursor, limit.unwrap_or(MAX_PAGE)).await?)
         }
         Request::Find { ids } => Response::Found(store.find(ids).await?),
-        Request::Stats { filter } => Response::Stats(store.stats(filter).await?),
+        Request::Stats { filter } => Response::Stats(store.count(Count::new(filter, GroupBy::Error)).await?),
+        Request::Count(count) => Response::Stats(store.count(count).await?),
+        Request::Scrub(scrub) => Response::Scrubbing(store.scrub(scrub).await?),
         Request::Replay(replay) => Response::Changes(store.replay(replay).await?),
         Request::Discard(discard) => Response::Changes(store.discard(discard).await?),
         Request::Import { letters } => Response::Changes(store.import(letters).await?),

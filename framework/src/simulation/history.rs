@@ -136,10 +136,15 @@ pub(super) enum Rare {
     ConsumerReplaced,
     CallEndedToPark,
     BatchSplit,
+    /// An entry went out ahead of its turn.
+    Follower,
+    FollowerGivenBack,
+    /// A restore began at a bookmark.
+    RestoreResumed,
 }
 
 impl Rare {
-    pub(super) const ALL: [Self; 26] = [
+    pub(super) const ALL: [Self; 29] = [
         Self::LateWrite,
         Self::PartialWrite,
         Self::Compaction,
@@ -166,5 +171,8 @@ impl Rare {
         Self::ConsumerReplaced,
         Self::CallEndedToPark,
         Self::BatchSplit,
+        Self::Follower,
+        Self::FollowerGivenBack,
+        Self::RestoreResumed,
     ];
 }

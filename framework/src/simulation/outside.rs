@@ -189,7 +189,10 @@ impl Outside {
         self.network.iter().any(|(.., packet)| matches!(packet, Packet::Append(..)))
     }
 
-    pub(super) fn compact(&mut self, drop_tombstones: bool) {
+    pub(super) fn compact(&mut self, may_drop_tombstones: bool) {
+        let keeps_them =
+            self.plan.rules.copy.as_ref().is_some_and(|copy| !copy.compaction.tombstones_last.is_zero());
+        let drop_tombstones = may_drop_tombstones && !keeps_them;
         for partition in 0..self.plan.partitions {
             let copy = &mut self.copies[partition];
             let until = if self.rng.bool() { copy.end } else { self.rng.i64(0..=copy.end) };

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::CopyLog;
 use crate::config::{Ordering, Schedule};
-use crate::dead_letters::copy::CopyRules;
+use crate::dead_letters::copy::{Compaction, CopyRules};
 use crate::dead_letters::keeper::Rules;
 use crate::engine::{CompletionMap, Settings};
 
@@ -79,7 +79,7 @@ impl Plan {
     }
 
     pub(super) fn turn_copy_on(&mut self) {
-        (self.settings.lease, self.rules.copy) = (Some(LEASE), Some(copy_rules()));
+        (self.settings.lease, self.rules.copy) = (Some(LEASE), Some(copy_rules(self.settings.seed)));
     }
 
     /// Owners' writes to the copy cross only after several faults in a row, which chance alone seldom brings.
@@ -121,7 +121,7 @@ impl Plan {
             suspects: pick(rng, &[4, 100]),
             webhook: false,
             consuming: true,
-            copy: copied.then(copy_rules),
+            copy: copied.then(|| copy_rules(seed)),
         };
         let metadata_limit = pick(rng, &[0, CompletionMap::MIN_LEN + 2, 4096, 4096, 4096, 4096, 4096, 4096]);
         let faults = Fault::ALL.into_iter().filter(|fault| match fault {
@@ -182,8 +182,11 @@ impl Fault {
     ];
 }
 
-fn copy_rules() -> CopyRules {
-    CopyRules { id: CopyLog::default().id(), lease: LEASE, max_message_bytes: u64::MAX }
+/// Where tombstones may go at any time, no bookmark is of use.
+fn copy_rules(seed: u64) -> CopyRules {
+    let tombstones_last = if seed % 5 < 3 { Duration::from_hours(24) } else { Duration::ZERO };
+    let compaction = Compaction { tombstones_last, segment_age: millis(3000), max_lag: None };
+    CopyRules { id: CopyLog::default().id(), lease: LEASE, max_message_bytes: u64::MAX, compaction }
 }
 
 pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {

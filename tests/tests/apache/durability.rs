@@ -8,6 +8,9 @@ use pawl_tests::{Act, Input, Kafka, Scenario, wait_for};
 
 const MARK_BYTES: usize = 16;
 const OFFSET_COMMIT: [u8; 2] = [0, 8];
+const RECORDS: &[u8] = b"/store/records/0000000001";
+const DIRECTORY: &[u8] = b"/store/records";
+const INDEX: &[u8] = b"/store/index-1/tables/db";
 
 #[test]
 fn a_small_record_is_synced_before_the_commit_that_passes_it() {
@@ -24,8 +27,13 @@ fn check(records: usize, kib: usize) {
     for record in 0..records {
         assert_eq!(unsynced_at_commit(&calls, record, kib), 0, "KiB of record {record}");
     }
-    let without_syncs = Vec::from_iter(calls.into_iter().filter(|call| !call.is_sync()));
-    assert_eq!(unsynced_at_commit(&without_syncs, 0, kib), kib);
+    // Each of the three syncs is needed.
+    for file in [RECORDS, DIRECTORY, INDEX] {
+        let others = Vec::from_iter(
+            calls.iter().filter(|call| !(call.is_sync() && call.file.ends_with(file))).cloned(),
+        );
+        assert_eq!(unsynced_at_commit(&others, 0, kib), kib);
+    }
 }
 
 /// Parks the records one by one, so that each has a commit of its own.
@@ -58,7 +66,8 @@ fn mark(record: usize, part: usize) -> Vec<u8> {
     format!("<{record:06}:{part:07}>").into()
 }
 
-/// How many KiB of a record had not been written and then synced when the commit past it was first sent.
+/// How many KiB of a record were not durable when the commit past it was first sent. That takes its write and a sync,
+/// a sync of the new file's name, and only then a write of the index and a sync of that.
 fn unsynced_at_commit(calls: &[Call], record: usize, kib: usize) -> usize {
     let position = [&0_i32.to_be_bytes()[..], &(record as i64 + 1).to_be_bytes()].concat();
     let is_commit = |call: &&Call| {
@@ -67,19 +76,23 @@ fn unsynced_at_commit(calls: &[Call], record: usize, kib: usize) -> usize {
             && call.data.windows(position.len()).any(|bytes| bytes == position)
     };
     let commit = calls.iter().find(is_commit).expect("the commit is in the trace");
-    let is_synced = |write: &&Call| {
-        let covers =
-            |sync: &Call| sync.file == write.file && write.end < sync.start && sync.end < commit.start;
-        calls.iter().any(|sync| sync.is_sync() && covers(sync))
+    let next = |after: usize, file: &[u8], is_sync: bool| {
+        calls.iter().find(|call| call.start > after && call.file.ends_with(file) && call.is_sync() == is_sync)
     };
-    // A file that is created later would need its directory synced too, so only the log counts.
-    let writes = calls.iter().filter(|call| call.file.ends_with(b"/store/tables/db")).filter(is_synced);
+    let writes = || calls.iter().filter(|call| call.file.ends_with(RECORDS) && !call.is_sync());
+    let durable_at = |write: &Call| {
+        let (synced, named) = (next(write.end, RECORDS, true)?, next(writes().next()?.end, DIRECTORY, true)?);
+        let indexed = next(synced.end.max(named.end), INDEX, false)?;
+        Some(next(indexed.end, INDEX, true)?.end)
+    };
+    let writes = writes().filter(|write| durable_at(write).is_some_and(|at| at < commit.start));
     let synced: HashSet<_> =
         writes.flat_map(|write| write.data.windows(MARK_BYTES)).filter(|bytes| bytes[0] == b'<').collect();
     (0..kib).filter(|&part| !synced.contains(&mark(record, part)[..])).count()
 }
 
 /// A system call that succeeded. `start` and `end` are lines of the trace.
+#[derive(Clone)]
 struct Call {
     name: String,
     file: Vec<u8>,

@@ -29,7 +29,7 @@ pub enum Workload {
     Skew,
     /// 1,000 records a second, and then none
     Latency,
-    /// Every record parked, beside raw sled
+    /// Every record parked or held, beside raw sled
     Parked,
     /// Long backlogs, many partitions, large records and a stalled handler
     Memory,

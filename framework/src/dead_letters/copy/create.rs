@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::compaction::MAX_LAG;
 use super::review::{Needs, ONE_DAY_MS};
 use crate::admin::{Admin, NewTopic, Topic};
 use crate::{Error, ErrorKind};
@@ -88,6 +89,7 @@ fn wishes(needs: &Needs) -> Vec<Vec<Setting>> {
     // A restore reads all that is not compacted yet, and the active segment never is.
     wishes.push(vec![bytes("segment.bytes", (64 << 20).max(2 * roomy))]);
     wishes.push(vec![Setting::Config("segment.ms", SEGMENT_AGE_MS)]);
+    wishes.push(vec![Setting::Config("max.compaction.lag.ms", MAX_LAG.as_millis() as u64)]);
     wishes
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::CopyTopic;
+use super::{Compaction, CopyTopic};
 use crate::admin::{Admin, Topic, TopicConfig};
 use crate::{Error, ErrorKind};
 
@@ -73,6 +73,7 @@ pub(super) struct Traits {
     min_in_sync: u64,
     delete_retention_ms: u64,
     pub(super) max_message_bytes: u64,
+    pub(super) compaction: Compaction,
 }
 
 impl Traits {
@@ -91,6 +92,7 @@ impl Traits {
             min_in_sync: number("min.insync.replicas").unwrap_or(1).min(replicas as u64),
             delete_retention_ms: number("delete.retention.ms").unwrap_or(ONE_DAY_MS),
             max_message_bytes: number("max.message.bytes").unwrap_or(DEFAULT_MESSAGE_BYTES),
+            compaction: Compaction::new(number),
         }
     }
 

@@ -9,7 +9,7 @@ use super::create::create;
 use super::format::{CopyRecord, FORMAT_VERSION, LAYOUT_KEY, Layout};
 use super::review::{Needs, Traits};
 use super::sink::{Sink, Unsent};
-use super::{CopyRules, CopyTopic, OpenCopy};
+use super::{Compaction, CopyRules, CopyTopic, OpenCopy};
 use crate::admin::Topic;
 use crate::kafka::{Scanned, Scanner};
 use crate::runtime::blocking;
@@ -32,7 +32,7 @@ impl CopyTopic {
         let sources = self.sources().await?;
         // Just after a topic is created or deleted, brokers disagree about it, and any step may find it missing.
         let deadline = Instant::now() + PATIENCE;
-        let (sink, scanner) = loop {
+        let (sink, scanner, compaction) = loop {
             match self.open_clients(&sources, unfit).await {
                 Err(error) if error.kind() == ErrorKind::NotFound && Instant::now() < deadline => {}
                 opened => break opened?,
@@ -40,11 +40,16 @@ impl CopyTopic {
             tokio::time::sleep(RETRY_PAUSE).await;
         };
         let id = self.identify().await?;
-        let rules = CopyRules { id, lease: self.lease, max_message_bytes: sink.max_message_bytes };
+        let rules =
+            CopyRules { id, lease: self.lease, max_message_bytes: sink.max_message_bytes, compaction };
         Ok(OpenCopy { topic: self.clone(), rules, sink, scanner })
     }
 
-    async fn open_clients(&self, sources: &[Topic], unfit: Unfit) -> Result<(Sink, Scanner), Error> {
+    async fn open_clients(
+        &self,
+        sources: &[Topic],
+        unfit: Unfit,
+    ) -> Result<(Sink, Scanner, Compaction), Error> {
         let Self { name, config, admin, .. } = self;
         let needs = Needs::of(admin, sources).await?;
         let topic = match admin.topic(name).await {
@@ -65,7 +70,9 @@ impl CopyTopic {
         let (scanner, found) =
             read_layout(Scanner::open(&connection, &config.group, name)?, partitions).await?;
         let homes = match found {
-            Found::Layout(layout) => return Ok((open_sink(check_layout(layout, config, &topic)?)?, scanner)),
+            Found::Layout(layout) => {
+                return Ok((open_sink(check_layout(layout, config, &topic)?)?, scanner, traits.compaction));
+            }
             Found::Homes(homes) => homes,
         };
         let mut sink = open_sink(layout_of(&homes, &config.group, partitions).ok_or_else(|| foreign(name))?)?;
@@ -80,7 +87,7 @@ impl CopyTopic {
             write_layout(&sink).await?;
             check_layout(first, config, &topic)?;
         }
-        Ok((sink, scanner))
+        Ok((sink, scanner, traits.compaction))
     }
 }
 

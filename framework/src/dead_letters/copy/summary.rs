@@ -65,7 +65,7 @@ impl CopySummary {
             CopyRecord::Entry { id, entry: Some(_), .. } => {
                 self.with_entries.insert(id.source().clone());
             }
-            CopyRecord::Source { .. } | CopyRecord::Entry { entry: None, .. } => {}
+            CopyRecord::Source { .. } | CopyRecord::Erasure(_) | CopyRecord::Entry { entry: None, .. } => {}
         }
     }
 }

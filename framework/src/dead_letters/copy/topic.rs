@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
+use super::Compaction;
 use super::setup::Unfit;
 use super::sink::Sink;
 use crate::admin::{Admin, Topic};
@@ -65,6 +66,7 @@ pub(crate) struct CopyRules {
     pub(crate) lease: Duration,
     /// The topic's `max.message.bytes`.
     pub(crate) max_message_bytes: u64,
+    pub(crate) compaction: Compaction,
 }
 
 /// Whatever topic has the copy's name.

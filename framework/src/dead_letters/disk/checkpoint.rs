@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Fault;
 
-const FILE_NAME: &str = "seal";
+pub(in crate::dead_letters) const SEAL: &str = "seal";
 
 /// Written with each batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,22 +53,27 @@ pub(in crate::dead_letters) struct Checkpoint {
 
 impl Checkpoint {
     /// The first file of a new store. One that is there, and was ever written, stays.
-    pub(in crate::dead_letters) fn create(store: &Path) -> io::Result<()> {
-        if Self::open(store).is_ok() {
+    pub(in crate::dead_letters) fn create(directory: &Path) -> io::Result<()> {
+        if Self::open(directory).is_ok() {
             return Ok(());
         }
-        let mut checkpoint = Self { file: File::create(store.join(FILE_NAME))?, syncs: 0, snapshot: 0 };
+        let mut checkpoint = Self { file: File::create(directory.join(SEAL))?, syncs: 0, snapshot: 0 };
         checkpoint.advance(0)?;
         checkpoint.sync()?;
-        super::sync_path(store)
+        super::sync_path(directory)
     }
 
-    pub(super) fn open(store: &Path) -> Result<Self, Fault> {
-        let file = File::options().read(true).write(true).open(store.join(FILE_NAME))?;
+    pub(super) fn open(directory: &Path) -> Result<Self, Fault> {
+        let file = File::options().read(true).write(true).open(directory.join(SEAL))?;
         let mut bytes = [0; 24];
         file.read_exact_at(&mut bytes, 0)?;
         let [syncs, snapshot] = decode(&bytes).ok_or_else(|| Fault::Damage("its seal is broken".into()))?;
         Ok(Self { file, syncs, snapshot })
+    }
+
+    /// Opens nothing for writing.
+    pub(in crate::dead_letters) fn syncs_in(directory: &Path) -> Option<u64> {
+        decode(&std::fs::read(directory.join(SEAL)).ok()?).map(|[syncs, _]| syncs)
     }
 
     pub(super) fn advance(&mut self, syncs: u64) -> io::Result<()> {

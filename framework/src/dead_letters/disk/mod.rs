@@ -1,4 +1,4 @@
-//! The tables on disk. The only code that imports sled.
+//! Rows in a sled database. The only code that imports sled.
 //!
 //! Writes wait in memory, and each sync hands them to sled as one batch. sled would write to the disk twice
 //! for each small one. It also reuses space as soon as it takes a batch to be durable, which is safe only if a
@@ -6,13 +6,14 @@
 
 mod checkpoint;
 mod recovery;
+mod salvage;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::iter::Fuse;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -23,17 +24,20 @@ use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 use sled::{Db, IVec};
 
-pub(super) use self::checkpoint::Checkpoint;
 use self::checkpoint::Stamp;
-pub(super) use self::recovery::AUDIT_LIMITS;
-use self::recovery::AuditLimits;
+pub(super) use self::checkpoint::{Checkpoint, SEAL};
+#[cfg(test)]
+pub(super) use self::recovery::copy_directory;
+pub(super) use self::recovery::{AUDIT_LIMITS, AuditLimits, TRIAL};
+pub(super) use self::salvage::{copy_readable_parts, read_what_is_left};
+use super::format::MEND_DAMAGE;
 use super::tables::{Batch, Row, Rows, Tables};
 use crate::runtime::spawn_thread;
 use crate::{Error, ErrorKind};
 
 pub(super) const TABLES: &str = "tables";
 /// sled takes several times its cache in memory.
-const CACHE_BYTES: u64 = 16 << 20;
+const CACHE_BYTES: u64 = 4 << 20;
 /// Part of the format. It is large enough that no page needs a file of its own.
 const SEGMENT_BYTES: u64 = 1 << 20;
 /// Writes are synced unasked at this size, since sled keeps all of a batch's garbage until it ends.
@@ -47,11 +51,11 @@ type Changes = BTreeMap<IVec, Option<IVec>>;
 #[derive(Debug)]
 pub(super) struct Disk {
     db: Arc<Db>,
+    /// For messages.
     store: PathBuf,
+    directory: PathBuf,
     unsynced: RwLock<Changes>,
     writer: Mutex<Writer>,
-    /// Last, so that it is released after sled has closed.
-    _lock: File,
 }
 
 #[derive(Debug)]
@@ -65,16 +69,17 @@ struct Writer {
 }
 
 impl Disk {
-    pub(super) fn open(store: &Path, lock: File, limits: AuditLimits) -> Result<Self, Error> {
+    /// Opens the database in `directory`, which is that of the `store` or one within it.
+    pub(super) fn open(store: &Path, directory: &Path, limits: AuditLimits) -> Result<Self, Error> {
         let open = || {
-            let checkpoint = Checkpoint::open(store)?;
-            let (db, stamp) = recovery::open(store, &checkpoint, limits)?;
-            let log = File::open(store.join(TABLES).join("db"))?;
+            let checkpoint = Checkpoint::open(directory)?;
+            let (db, stamp) = recovery::open(directory, &checkpoint, limits)?;
+            let log = File::open(directory.join(TABLES).join("db"))?;
             let synced_blobs = HashSet::new();
             let writer =
                 Writer { unsynced_bytes: 0, stamp, checkpoint, log, synced_segment: 0, synced_blobs };
             let (unsynced, writer) = (RwLock::default(), Mutex::new(writer));
-            Ok(Self { db: Arc::new(db), store: store.into(), unsynced, writer, _lock: lock })
+            Ok(Self { db: Arc::new(db), store: store.into(), directory: directory.into(), unsynced, writer })
         };
         let disk = open().map_err(|fault: Fault| fault.explain("open", store))?;
         let db = Arc::downgrade(&disk.db);
@@ -83,10 +88,15 @@ impl Disk {
         Ok(disk)
     }
 
+    /// What it takes on the disk, short of its snapshot.
+    pub(super) fn file_bytes(&self) -> io::Result<u64> {
+        Ok(self.writer.lock().log.metadata()?.len())
+    }
+
     /// Makes what was recovered or created durable, and only then vouches for it.
     fn settle(&self) -> Result<(), Fault> {
-        let (writer, tables) = (&mut *self.writer.lock(), self.store.join(TABLES));
-        for path in [&tables.join("conf"), &tables, &self.store] {
+        let (writer, tables) = (&mut *self.writer.lock(), self.directory.join(TABLES));
+        for path in [&tables.join("conf"), &tables, &self.directory] {
             sync_path(path)?;
         }
         writer.checkpoint.snapshot = recovery::snapshot_position(&tables)?;
@@ -129,7 +139,7 @@ impl Disk {
 
     /// A page of more than a quarter of a segment gets a file of its own, which sled never syncs.
     fn sync_blobs(&self, synced: &mut HashSet<OsString>) -> io::Result<()> {
-        let blobs = self.store.join(TABLES).join("blobs");
+        let blobs = self.directory.join(TABLES).join("blobs");
         let names =
             fs::read_dir(&blobs)?.map(|blob| Ok(blob?.file_name())).collect::<io::Result<HashSet<_>>>()?;
         for name in names.difference(synced) {
@@ -240,13 +250,13 @@ fn wake_on_failure(db: &Weak<Db>) {
 
 /// What went wrong, by what an operator can do about it.
 #[derive(Debug)]
-enum Fault {
+pub(super) enum Fault {
     Disk(io::Error),
     Damage(String),
 }
 
 impl Fault {
-    fn explain(self, verb: &str, store: &Path) -> Error {
+    pub(super) fn explain(self, verb: &str, store: &Path) -> Error {
         let cause = match self {
             Self::Disk(error)
                 if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) =>
@@ -256,7 +266,7 @@ impl Fault {
                 )
             }
             Self::Disk(error) => format!("{error}; check its disk for space and faults, and start again"),
-            Self::Damage(why) => format!("it is damaged ({why}); restore it from a backup, or move it aside"),
+            Self::Damage(why) => format!("it is damaged ({why}); {MEND_DAMAGE}"),
         };
         Error::new(
             ErrorKind::Store,
@@ -314,6 +324,16 @@ pub(super) fn sync_path(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+/// After a crash, the file has its old text or its new one.
+pub(super) fn replace_file(directory: &Path, name: &str, text: &str) -> io::Result<()> {
+    let draft = directory.join(format!("{name}.new"));
+    let mut file = File::create(&draft)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(draft, directory.join(name))?;
+    sync_path(directory)
+}
+
+pub(super) fn unless_missing(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -19,14 +19,14 @@ use sled::Db;
 use super::checkpoint::{Checkpoint, Stamp};
 use super::{CACHE_BYTES, Fault, SEGMENT_BYTES, TABLES, patiently, sync_path, unless_missing};
 
-const TRIAL: &str = "trial";
+pub(in crate::dead_letters) const TRIAL: &str = "trial";
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::dead_letters) struct AuditLimits {
     /// Up to this size, the audit runs on a copy, so that sled cannot make any damage worse.
-    pub(super) trial_bytes: u64,
+    pub(in crate::dead_letters) trial_bytes: u64,
     /// sled looks for ever for a page that is lost. An audit that reads no row for this long has met one.
-    pub(super) stall_seconds: u32,
+    pub(in crate::dead_letters) stall_seconds: u32,
 }
 
 pub(in crate::dead_letters) const AUDIT_LIMITS: AuditLimits =
@@ -52,7 +52,7 @@ pub(super) fn open(store: &Path, checkpoint: &Checkpoint, limits: AuditLimits) -
     if !is_audited && !is_short {
         tracing::info!(store = %store.display(), "checking the dead-letter store");
     }
-    let stamp = check(&db, checkpoint, !is_audited && !is_short, stall_seconds)?;
+    let stamp = check(&db, checkpoint.syncs, !is_audited && !is_short, stall_seconds)?;
     Ok((db, stamp))
 }
 
@@ -75,13 +75,13 @@ fn passes_trial(store: &Path, checkpoint: &Checkpoint, stall_seconds: u32) -> Re
     if copy_directory(&store.join(TABLES), &trial.0).is_err() {
         return Ok(false);
     }
-    match start(&trial.0).and_then(|db| check(&db, checkpoint, true, stall_seconds)) {
+    match start(&trial.0).and_then(|db| check(&db, checkpoint.syncs, true, stall_seconds)) {
         Err(Fault::Disk(error)) if error.kind() == io::ErrorKind::StorageFull => Ok(false),
         checked => checked.map(|_| true),
     }
 }
 
-fn start(tables: &Path) -> Result<Db, Fault> {
+pub(super) fn start(tables: &Path) -> Result<Db, Fault> {
     fs::create_dir_all(tables)?;
     // sled would take a snapshot that a crash left half written for a damaged one.
     for file in fs::read_dir(tables)? {
@@ -101,10 +101,10 @@ fn start(tables: &Path) -> Result<Db, Fault> {
 }
 
 /// Reads on a thread that can be left behind.
-fn check(db: &Db, checkpoint: &Checkpoint, audit: bool, stall_seconds: u32) -> Result<Stamp, Fault> {
+pub(super) fn check(db: &Db, syncs: u64, audit: bool, stall_seconds: u32) -> Result<Stamp, Fault> {
     let (sender, outcome) = mpsc::channel();
     let moved = Arc::new(AtomicBool::new(false));
-    let (db, syncs, progress) = (db.clone(), checkpoint.syncs, moved.clone());
+    let (db, progress) = (db.clone(), moved.clone());
     thread::Builder::new().name("pawl-audit".into()).spawn(move || {
         let stamp = verify(&db, syncs, audit, &progress);
         drop(db);
@@ -153,7 +153,7 @@ fn tangled() -> Fault {
     Fault::Damage("its pages do not fit together".into())
 }
 
-pub(super) fn copy_directory(from: &Path, to: &Path) -> io::Result<()> {
+pub(in crate::dead_letters) fn copy_directory(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;

@@ -5,7 +5,6 @@ use std::os::unix::fs::FileExt;
 use fastrand::Rng;
 use tempfile::TempDir;
 
-use super::recovery::copy_directory;
 use super::*;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -236,7 +235,7 @@ fn key(rng: &mut Rng) -> Vec<u8> {
 }
 
 fn open(store: &Path) -> Result<Disk, Error> {
-    Disk::open(store, tempfile::tempfile().unwrap(), LIMITS)
+    Disk::open(store, store, LIMITS)
 }
 
 fn contents(disk: &Disk) -> Model {

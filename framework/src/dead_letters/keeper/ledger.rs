@@ -1,12 +1,14 @@
 //! Writes entries, and keeps every index and count in step with them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use prost::Message;
 
 use crate::dead_letters::counts::EntryCounts;
-use crate::dead_letters::entries::{Entries, PIECE_BYTES, pieces};
+use crate::dead_letters::entries::Entries;
 use crate::dead_letters::format::{Body, Stage, State, damaged};
 use crate::dead_letters::keys::{self, Table};
 use crate::dead_letters::tables::{Batch, Tables};
@@ -20,7 +22,8 @@ const SAVED_COUNTS: &str = "tally";
 #[derive(Debug)]
 pub(super) struct Ledger {
     pub(super) entries: Entries,
-    tables: Arc<dyn Tables>,
+    /// Rows are written only through the ledger's own methods.
+    pub(super) tables: Arc<dyn Tables>,
     /// For each partition with waiting entries, a time before which none is due.
     pub(super) next_due: BTreeMap<TopicPartition, i64>,
     /// Lanes that have got their first entry (true) or lost their last (false), in order.
@@ -77,28 +80,34 @@ impl Ledger {
         *ledger.entries.counts.lock() = counts;
 
         // Nothing is out any more, whatever the last process handed out.
-        for id in ledger.entries.ids(Table::Out.key().all()).collect::<Result<Vec<_>, _>>()? {
-            let state = ledger.state(&id)?;
-            ledger.apply(Edit::update(&id, &state, |state| state.out = false))?;
-        }
+        ledger.take_back_all(Table::Out.key().all())?;
         Ok(ledger)
+    }
+
+    /// Makes the entries in a range of those that are out due again.
+    pub(super) fn take_back_all(&mut self, out: Range<Vec<u8>>) -> Result<(), Error> {
+        for id in self.entries.ids(out).collect::<Result<Vec<_>, _>>()? {
+            let state = self.state(&id)?;
+            self.apply(Edit::update(&id, &state, |state| state.out = false))?;
+        }
+        Ok(())
     }
 
     pub(super) fn close(&mut self) -> Result<(), Error> {
         let counts = self.entries.counts.lock().encode();
         // A larger row would get a file of its own in sled, which a power cut could part from its batch.
-        self.set_fact(SAVED_COUNTS, (counts.len() <= 128 << 10).then_some(counts))?;
+        self.set_fact(SAVED_COUNTS, counts.filter(|counts| counts.len() <= 128 << 10))?;
         self.sync()
     }
 
     /// Reports every lane that has entries, as if it had just got them.
     pub(super) fn recount_lanes(&mut self) -> Result<(), Error> {
         self.lane_changes.clear();
-        for row in self.entries.scan(Table::Lanes.key().all()) {
-            let change = (keys::lane_in(&row?.0)?, true);
-            if self.lane_changes.last() != Some(&change) {
-                self.lane_changes.push(change);
-            }
+        let mut rest = Table::Lanes.key().all();
+        while let Some((key, _)) = self.entries.scan(rest.clone()).next().transpose()? {
+            let lane = keys::lane_in(&key)?;
+            self.lane_changes.push((lane, true));
+            rest.start = Table::Lanes.key().number(lane).all().end;
         }
         self.occupied_lanes = self.lane_changes.len();
         Ok(())
@@ -146,15 +155,14 @@ impl Ledger {
     }
 
     pub(super) fn apply(&mut self, Edit { id, old, mut new, body, mut rows }: Edit) -> Result<(), Error> {
-        let body = body.map(Body::encode_to_vec);
-        if let (Some(new), Some(body)) = (&mut new, &body) {
-            new.size = body.len() as u64;
-            let pieces = body.chunks(PIECE_BYTES).enumerate();
-            rows.extend(pieces.map(|(piece, bytes)| (keys::body_piece(id, piece), Some(bytes.into()))));
+        match (&mut new, body.map(Body::encode_to_vec)) {
+            (Some(new), Some(body)) => {
+                new.size = body.len() as u64;
+                rows.push((Table::Bodies.of(id), Some(body)));
+            }
+            (Some(_), None) => {}
+            (None, _) => rows.push((Table::Bodies.of(id), None)),
         }
-        let [old_pieces, new_pieces] =
-            [old, new.as_ref()].map(|state| state.map_or(0, |state| pieces(state.size)));
-        rows.extend((new_pieces..old_pieces).map(|piece| (keys::body_piece(id, piece), None)));
 
         let [old_index, new_index] = [old, new.as_ref()].map(|state| index_rows(id, state));
         let stale = old_index.iter().filter(|row| !new_index.contains(row));
@@ -176,6 +184,7 @@ impl Ledger {
 
     /// Writes rows that belong to no entry.
     pub(super) fn write(&mut self, rows: Batch) -> Result<(), Error> {
+        self.entries.writes.fetch_add(1, Ordering::Relaxed);
         self.tables.apply(rows)
     }
 
@@ -214,7 +223,7 @@ impl Ledger {
     }
 
     fn note_if_empty(&mut self, lane: u64, joining: bool) -> Result<(), Error> {
-        if self.entries.lane(lane).next().transpose()?.is_none() {
+        if self.entries.lane(lane).next_back().transpose()?.is_none() {
             self.occupied_lanes = self.occupied_lanes.saturating_add_signed(if joining { 1 } else { -1 });
             self.lane_changes.push((lane, joining));
         }

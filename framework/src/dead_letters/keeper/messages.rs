@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
+use super::ScrubReport;
 use crate::dead_letters::change::Change;
 use crate::dead_letters::copy::{CopyRequest, CopyRules};
 use crate::dead_letters::format::{Body, Correction, Stage, State};
@@ -71,6 +72,11 @@ pub(crate) enum Command {
     /// The first so many notices that wait on a channel.
     ReadNotices(Channel, usize, Reply<Vec<Exhausted>>),
     NoticesDelivered(Channel, Vec<Exhausted>, Reply<()>),
+    /// Tells how far the erasing of removed records has got. With `starts`, it begins anew first.
+    Scrub {
+        starts: bool,
+        reply: Reply<ScrubReport>,
+    },
     /// Changes nothing, and so only waits for the partition's earlier changes.
     Barrier(TopicPartition, Reply<()>),
 }
@@ -84,7 +90,7 @@ impl Command {
             }
             Self::Import(letters, _) => letters.iter().map(|(id, ..)| id.source().clone()).collect(),
             Self::Barrier(partition, _) => vec![partition.clone()],
-            Self::ReadNotices(..) | Self::NoticesDelivered(..) => Vec::new(),
+            Self::ReadNotices(..) | Self::NoticesDelivered(..) | Self::Scrub { .. } => Vec::new(),
         }
     }
 }
@@ -115,6 +121,7 @@ pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub(crate) enum Answer {
     Changes(Reply<Vec<Change>>, Result<Vec<Change>, Error>),
     Notices(Reply<Vec<Exhausted>>, Vec<Exhausted>),
+    Scrub(Reply<ScrubReport>, Result<ScrubReport, Error>),
     Done(Reply<()>),
 }
 
@@ -124,6 +131,7 @@ impl Answer {
         match self {
             Self::Changes(reply, changes) => drop(reply.send(durable.and(changes))),
             Self::Notices(reply, notices) => drop(reply.send(durable.map(|()| notices))),
+            Self::Scrub(reply, report) => drop(reply.send(durable.and(report))),
             Self::Done(reply) => drop(reply.send(durable)),
         }
     }

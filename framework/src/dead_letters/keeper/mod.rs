@@ -1,7 +1,7 @@
 //! The store's one writer, without its thread, its clock or its Kafka client.
 //!
-//! It works in rounds: apply every queued request, sync once, write the changed entries to the topic copy if
-//! there is one, and only then let out the round's events.
+//! It works in rounds: apply the queued requests, write the changed entries to the topic copy if there is one, sync
+//! once, and only then let out the round's events.
 //!
 //! Nothing outside this module can write to the [`ledger`]. An entry leaves it in these ways, and in no other:
 //!
@@ -14,10 +14,12 @@ mod crashes;
 mod ledger;
 mod messages;
 mod parking;
+mod pipelines;
 mod protocol;
 mod repairing;
 mod replays;
 mod scope;
+mod scrubbing;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -31,6 +33,8 @@ use self::parking::EntryWrite;
 use self::protocol::CopyProtocol;
 use self::replays::Replays;
 pub(crate) use self::scope::{Scope, still_restoring};
+use self::scrubbing::Scrub;
+pub(crate) use self::scrubbing::ScrubReport;
 use super::copy::CopyAnswer;
 use super::entries::Entries;
 use super::keys::Table;
@@ -39,6 +43,9 @@ use super::tables::Tables;
 pub(crate) use crate::engine::{Assignment, Departure, StoreEvent, StoreRequest};
 use crate::model::LogId;
 use crate::{Error, ErrorKind, TopicPartition};
+
+/// A round serves this many requests, which takes about 100 ms. Fewer would change as many blocks for fewer entries.
+const ROUND_REQUESTS: usize = 8192;
 
 #[derive(Debug)]
 pub(crate) struct Keeper {
@@ -52,6 +59,9 @@ pub(crate) struct Keeper {
     told_full: bool,
     newly_exhausted: u64,
     replays: Replays,
+    scrub: Scrub,
+    /// Whether the files had work to do in the last round.
+    is_tidying: bool,
     /// The outputs of this round, each with the partitions whose changes the copy must have first.
     withheld: Vec<(Vec<TopicPartition>, Output)>,
     outputs: VecDeque<Output>,
@@ -72,6 +82,8 @@ impl Keeper {
         adopt_ordering(&mut ledger, &rules)?;
         Ok(Self {
             copy: CopyProtocol::open(&mut ledger, &rules)?,
+            scrub: if rules.consuming { Scrub::left_by_last_run(&ledger)? } else { Scrub::Idle },
+            is_tidying: false,
             rules,
             ledger,
             queue: VecDeque::new(),
@@ -129,21 +141,31 @@ impl Keeper {
         if self.copy.is_flushing() {
             return Ok(());
         }
-        self.copy.take_reads(&mut self.ledger, now)?;
-        while let Some(request) = self.queue.pop_front() {
+        self.tidy()?;
+        if self.copy.take_reads(&mut self.ledger, now)? {
+            self.want_scrub()?;
+        }
+        for request in self.next_requests() {
             match request {
                 Request::Session(request) => self.serve_session(now, request)?,
                 Request::Command(command) => self.serve_command(now, command)?,
             }
         }
         self.park_what_fits(now)?;
-        self.copy.purge(&mut self.ledger, now)?;
+        let is_crowded =
+            self.is_full() || self.entries().counts.lock().bytes_with_hidden() >= self.rules.max_bytes;
+        self.copy.purge(&mut self.ledger, now, is_crowded || self.scrub == Scrub::Wanted)?;
         for partition in self.copy.restore(&mut self.ledger, now, &|id| self.replays.is_out(id))? {
             self.announce_restored(&partition)?;
         }
+        self.copy.follow(now);
         self.hand_out(now)?;
+        // Syncing after the copy's write leaves a bookmark at every crash. But the copy has no notices, and an upload
+        // must leave a trace on the disk of where its entries went.
+        if self.newly_exhausted > 0 || self.copy.is_uploading() {
+            self.ledger.sync()?;
+        }
         self.report_changes();
-        self.ledger.sync()?;
         self.copy.fill_outbox(&self.ledger)?;
         self.finish_round(now)
     }
@@ -157,7 +179,7 @@ impl Keeper {
         let check = self.copy.next_check().map(|at| at.saturating_duration_since(now.instant));
         let work = if self.copy.is_flushing() {
             None
-        } else if !self.queue.is_empty() || self.copy.has_work() {
+        } else if !self.queue.is_empty() || self.copy.has_work() || self.has_tidying() {
             Some(Duration::ZERO)
         } else {
             self.next_due().map(|due| Duration::from_millis(due.saturating_sub(now.millis).max(0) as u64))
@@ -167,6 +189,13 @@ impl Keeper {
 
     pub(crate) fn close(mut self) -> Result<(), Error> {
         self.ledger.close()
+    }
+
+    fn next_requests(&mut self) -> Vec<Request> {
+        // A release has already taken effect. Were it left for later, an assignment before it would undo that.
+        let is_release = |request: &Request| matches!(request, Request::Session(StoreRequest::Release(..)));
+        let through_releases = self.queue.iter().rposition(is_release).map_or(0, |last| last + 1);
+        self.queue.drain(..through_releases.max(ROUND_REQUESTS).min(self.queue.len())).collect()
     }
 
     fn serve_command(&mut self, now: Now, command: Command) -> Result<(), Error> {
@@ -184,6 +213,7 @@ impl Keeper {
                 self.ledger.write(channel.delivered(self.entries(), &notices)?)?;
                 Answer::Done(reply)
             }
+            Command::Scrub { starts, reply } => Answer::Scrub(reply, self.serve_scrub(starts)?),
             Command::Barrier(_, reply) => Answer::Done(reply),
         };
         self.withheld.push((partitions, Output::Answer(answer, Ok(()))));
@@ -234,6 +264,9 @@ impl Keeper {
     /// Stops owning a partition. If the copy may lack its changes, whoever waits for those is told that they failed.
     fn detach(&mut self, partition: &TopicPartition) {
         self.owned.remove(partition);
+        for pipeline in self.replays.pipelines.values_mut() {
+            pipeline.stop_if_of(partition);
+        }
         let has_lost_changes = self.copy.detach(partition);
         if !has_lost_changes {
             return;
@@ -248,15 +281,20 @@ impl Keeper {
         }
     }
 
-    /// Lets the round's outputs go, once the copy has the changes that they tell of.
+    /// Lets the round's outputs go, once the copy and the disk have the changes that they tell of.
     fn finish_round(&mut self, now: Now) -> Result<(), Error> {
         self.copy.flush(&mut self.ledger, now)?;
-        if !self.copy.is_flushing() {
-            let ready = self
-                .withheld
-                .extract_if(.., |(needed, _)| !needed.iter().any(|it| self.copy.is_rewriting(it)));
-            self.outputs.extend(ready.map(|(_, output)| output));
+        if self.copy.is_flushing() {
+            return Ok(());
         }
+        self.copy.store_bookmarks(&mut self.ledger)?;
+        // A restore or a purge takes many rounds, and loses nothing if a crash undoes them.
+        if !self.withheld.is_empty() || !self.copy.is_rebuilding() {
+            self.ledger.sync()?;
+        }
+        let ready =
+            self.withheld.extract_if(.., |(needed, _)| !needed.iter().any(|it| self.copy.is_rewriting(it)));
+        self.outputs.extend(ready.map(|(_, output)| output));
         Ok(())
     }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::{Edit, Keeper, Now, Output, StoreEvent};
 use crate::dead_letters::format::{Body, Stage, State};
-use crate::dead_letters::keys::{self, Table};
 use crate::dead_letters::notices;
 use crate::engine::{EntryChange, Errors, LaneKey, Ticket};
 use crate::{Error, Record, RecordId, TopicPartition};
@@ -37,10 +36,11 @@ impl Keeper {
     pub(super) fn insert(&mut self, now: Now, mut edit: Edit) -> Result<(), Error> {
         let state = edit.new.as_mut().expect("an insertion has a state");
         state.ordered |= self.rules.strict;
-        let Some(lane) = state.ordered_lane() else { return self.edit(edit) };
         // In the same write, or a crash could leave a lane whose first entry is held for ever.
-        let ahead = Table::Lanes.key().number(lane).into()..keys::lane_place(edit.id, lane, state);
-        if state.stage() == Stage::Held && self.ledger.entries.scan(ahead).next().transpose()?.is_none() {
+        if state.stage() == Stage::Held
+            && state.ordered_lane().is_some()
+            && !self.ledger.entries.has_earlier(edit.id, state)?
+        {
             state.schedule(now.millis);
         }
         self.edit(edit)
@@ -60,7 +60,7 @@ impl Keeper {
             self.awaiting_room.push_back(write);
             return self.park_what_fits(now);
         }
-        self.take_back(&id);
+        self.take_back(now, &id, matches!(write.change, EntryChange::Remove));
         // The entry may have gone with its partition, and is then the new owner's to settle.
         let state = self.ledger.entries.state(&id)?.filter(|state| self.copy.may_change(&id, state));
         if let Some(state) = &state {
@@ -121,7 +121,10 @@ impl Keeper {
 
     fn settle(&mut self, now: Now, id: &RecordId, state: &State, change: EntryChange) -> Result<(), Error> {
         match change {
-            EntryChange::Remove => self.copy.remove_for_good(&mut self.ledger, now, id, state),
+            EntryChange::Remove => {
+                self.copy.note_succeeded(id, state);
+                self.copy.remove_for_good(&mut self.ledger, now, id, state)
+            }
             EntryChange::Park { calls, errors, delay, .. } => {
                 let mut edit = Edit::update(id, state, |state| {
                     state.out = false;

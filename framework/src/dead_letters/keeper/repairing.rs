@@ -92,6 +92,10 @@ impl Keeper {
             } else if self.is_full() {
                 Outcome::Full
             } else if let Some(topic_life) = self.life_of_import(&state)? {
+                // It may belong ahead of the entries that would go out next.
+                if let Some(pipeline) = self.replays.pipeline(state.lane) {
+                    pipeline.stop();
+                }
                 self.insert(now, Edit::create(&id, State { topic_life, ..state }, &body))?;
                 Outcome::Imported
             } else {

@@ -3,27 +3,49 @@
 use std::collections::BTreeMap;
 
 use super::crashes::CRASHES_TO_SUSPECT;
+use super::pipelines::Pipeline;
 use super::{Edit, Keeper, Now, StoreEvent};
 use crate::dead_letters::format::{Stage, State};
 use crate::dead_letters::keys::{self, Table};
 use crate::engine::{Due, LaneKey, ReplayAccess};
 use crate::{Error, RecordId, TopicPartition};
 
+/// About what the session spends on an entry besides its bytes.
+const ENTRY_OVERHEAD: u64 = 384;
+
 #[derive(Debug, Default)]
 pub(super) struct Replays {
+    /// How many slots there are. An entry that is out takes one, but those of a pipeline share one.
     pub(super) limit: usize,
+    slots_taken: usize,
     access: BTreeMap<TopicPartition, ReplayAccess>,
-    /// The entries that the session has, with their sizes.
-    out: BTreeMap<RecordId, u64>,
+    /// The entries that the session has.
+    out: BTreeMap<RecordId, Out>,
     out_bytes: u64,
+    /// By lane, under strict order.
+    pub(super) pipelines: BTreeMap<u64, Pipeline>,
     /// Where the next round starts, so that partitions take turns.
     last_served: Option<TopicPartition>,
+}
+
+#[derive(Debug)]
+struct Out {
+    bytes: u64,
+    pipeline: Option<u64>,
 }
 
 impl Replays {
     /// Whether the entry is being replayed, and so cannot be changed by an operator.
     pub(super) fn is_out(&self, id: &RecordId) -> bool {
         self.out.contains_key(id)
+    }
+
+    pub(super) fn has_free_slot(&self) -> bool {
+        self.slots_taken < self.limit
+    }
+
+    pub(super) fn pipeline(&mut self, lane: Option<u64>) -> Option<&mut Pipeline> {
+        self.pipelines.get_mut(&lane?)
     }
 }
 
@@ -36,8 +58,16 @@ impl Keeper {
         self.replays.access.insert(partition, access);
     }
 
-    pub(super) fn take_back(&mut self, id: &RecordId) {
-        self.replays.out_bytes -= self.replays.out.remove(id).unwrap_or(0);
+    pub(super) fn take_back(&mut self, now: Now, id: &RecordId, succeeded: bool) {
+        if let Some(Out { bytes, pipeline }) = self.replays.out.remove(id) {
+            let mut frees_a_slot = true;
+            if let Some(pipeline) = self.replays.pipeline(pipeline) {
+                pipeline.note_back(now, bytes, succeeded);
+                frees_a_slot = pipeline.out == 0;
+            }
+            self.replays.slots_taken -= usize::from(frees_a_slot);
+            self.replays.out_bytes -= bytes;
+        }
         // A restore may have made the entry due again while it was out. `hand_out_of` then skipped it and
         // dropped its due time, so the partition must be looked at again.
         self.ledger.next_due.insert(id.source().clone(), 0);
@@ -66,17 +96,24 @@ impl Keeper {
             self.hand_out_of(now, &partition, share)?;
             self.replays.last_served = Some(partition);
         }
-        Ok(())
+        self.fill_pipelines(now)
+    }
+
+    pub(super) fn free_replay_bytes(&self) -> u64 {
+        self.rules.max_replay_bytes.saturating_sub(self.replays.out_bytes)
     }
 
     fn replay_room(&self) -> usize {
-        let fits = self.replays.out_bytes < self.rules.max_replay_bytes;
-        if fits { self.replays.limit.saturating_sub(self.replays.out.len()) } else { 0 }
+        if self.free_replay_bytes() > 0 {
+            self.replays.limit.saturating_sub(self.replays.slots_taken)
+        } else {
+            0
+        }
     }
 
-    fn is_open(&self, partition: &TopicPartition) -> bool {
+    pub(super) fn is_open(&self, partition: &TopicPartition) -> bool {
         let owned = self.owned.get(partition);
-        if self.copy.is_restoring(partition) {
+        if self.copy.is_restoring(partition) || self.copy.is_shelved(partition) {
             return false;
         }
         match self.replays.access.get(partition).copied().unwrap_or_default() {
@@ -89,7 +126,7 @@ impl Keeper {
     }
 
     /// Whether only the group's owner of the partition may replay its entries.
-    fn needs_owner(&self, partition: &TopicPartition) -> bool {
+    pub(super) fn needs_owner(&self, partition: &TopicPartition) -> bool {
         self.rules.consuming
             && (self.rules.strict || self.copy.is_attached(partition))
             && !self.copy.is_orphan(partition)
@@ -112,31 +149,66 @@ impl Keeper {
             if self.rules.strict && entries.has_earlier(&id, &state)? {
                 self.edit(Edit::update(&id, &state, |state| state.set_stage(Stage::Held)))?;
             } else {
-                self.send_out(id, &state)?;
+                self.send_first(now, id, &state)?;
                 share -= 1;
             }
         }
         Ok(())
     }
 
-    /// The attempt is stored before its call, so a crash cannot hide it.
-    fn send_out(&mut self, id: RecordId, state: &State) -> Result<(), Error> {
-        let record = self.ledger.body(&id, state)?.to_record(&id, state);
+    fn send_first(&mut self, now: Now, id: RecordId, state: &State) -> Result<(), Error> {
+        if let Some(lane) = self.pipeline_of(state) {
+            let pipeline =
+                self.replays.pipelines.entry(lane).or_insert_with(|| Pipeline::new(now, &id, state));
+            pipeline.note_first(now, state);
+        }
+        self.mark_as_out(&id, state)?;
         let due = Due {
             calls: state.calls,
-            replay: state.replays.saturating_add(state.failed_at.is_some().into()),
+            replay: next_replay(state),
             suspect: state.unreturned >= CRASHES_TO_SUSPECT,
             needs_owner: self.needs_owner(id.source()),
+            ..Due::default()
         };
-        self.edit(Edit::update(&id, state, |state| {
+        self.send_out(id, state, due)
+    }
+
+    /// The attempt is stored before its call, so a crash cannot hide it.
+    pub(super) fn mark_as_out(&mut self, id: &RecordId, state: &State) -> Result<(), Error> {
+        self.edit(Edit::update(id, state, |state| {
             state.out = true;
-            state.replays = due.replay;
+            state.replays = next_replay(state);
             state.calls = state.calls.saturating_add(1);
             state.unreturned = state.unreturned.saturating_add(1);
-        }))?;
-        self.replays.out.insert(id, state.size);
-        self.replays.out_bytes += state.size;
+        }))
+    }
+
+    pub(super) fn send_out(&mut self, id: RecordId, state: &State, due: Due) -> Result<(), Error> {
+        let record = self.ledger.body(&id, state)?.to_record(&id, state);
+        let (lane, mut takes_a_slot) = (self.pipeline_of(state), true);
+        if let Some(pipeline) = self.replays.pipeline(lane) {
+            takes_a_slot = pipeline.out == 0;
+            pipeline.note_out(&id, state);
+        }
+        self.replays.slots_taken += usize::from(takes_a_slot);
+        self.replays.out.insert(id, Out { bytes: charge(state), pipeline: lane });
+        self.replays.out_bytes += charge(state);
         self.emit(StoreEvent::Due { record, lane: state.lane.map(LaneKey), due });
         Ok(())
     }
+
+    /// Under any other ordering, the session would not keep the followers in their order.
+    fn pipeline_of(&self, state: &State) -> Option<u64> {
+        state.ordered_lane().filter(|_| self.rules.strict)
+    }
+}
+
+/// What an entry counts for against the bytes that may be out.
+pub(super) fn charge(state: &State) -> u64 {
+    state.size + ENTRY_OVERHEAD
+}
+
+/// The first call of a record that was only held is no replay.
+fn next_replay(state: &State) -> u32 {
+    state.replays.saturating_add(state.failed_at.is_some().into())
 }

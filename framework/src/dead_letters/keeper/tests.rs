@@ -1,5 +1,7 @@
 //! Crossing writes and crashes, in orders that the simulation seldom or never draws.
 
+mod backlogs;
+mod bookmarks;
 mod checks;
 mod repairs;
 
@@ -9,12 +11,13 @@ use std::time::Instant;
 use super::*;
 use crate::Record;
 use crate::dead_letters::Stage;
-use crate::dead_letters::copy::{CopyAnswer, CopyRecord, CopyRequest, CopyRules};
+use crate::dead_letters::copy::{Compaction, CopyAnswer, CopyRecord, CopyRequest, CopyRules};
 use crate::dead_letters::tables::Memory;
 use crate::engine::{EntryChange, Errors, LaneKey, ReplayAccess, Ticket};
 use crate::simulation::CopyLog;
 
 const MAX_MESSAGE_BYTES: u64 = 64 << 10;
+const DAY: Duration = Duration::from_hours(24);
 
 /// A worker with a lease that never ends.
 struct Owner {
@@ -24,6 +27,8 @@ struct Owner {
     events: Vec<StoreEvent>,
     /// The partitions that checks find not to exist.
     missing: BTreeSet<TopicPartition>,
+    /// How many entries it has read from the copy, tombstones apart.
+    entries_read: usize,
 }
 
 impl Owner {
@@ -31,7 +36,7 @@ impl Owner {
         let mut keeper = Keeper::open(disk.clone(), rules).unwrap();
         let now = Now { instant: Instant::now(), millis: 0 };
         keeper.handle(StoreRequest::Confirmed(now.instant + Duration::from_secs(1)));
-        Self { keeper, disk, now, events: Vec::new(), missing: BTreeSet::new() }
+        Self { keeper, disk, now, events: Vec::new(), missing: BTreeSet::new(), entries_read: 0 }
     }
 
     /// Has an empty disk, and is assigned the partition at the commit `start`.
@@ -54,7 +59,7 @@ impl Owner {
 
     /// Works up to its next write, if it has one, and returns that unsent. Reservations land on the way.
     fn next_write(&mut self, copy: &mut CopyLog) -> Option<Vec<CopyRecord>> {
-        for _ in 0..10 {
+        for _ in 0..20 {
             self.keeper.poll(self.now).unwrap();
             while let Some(output) = self.keeper.poll_output() {
                 match output {
@@ -65,8 +70,13 @@ impl Owner {
                     }
                     Output::Copy(CopyRequest::Produce(records)) => return Some(records),
                     Output::Copy(CopyRequest::Read(assignment, from)) => {
-                        self.keeper.hear(CopyAnswer::Page(assignment.clone(), copy.read(from, usize::MAX).0));
-                        self.keeper.hear(CopyAnswer::ReadEnd(assignment, copy.end));
+                        let (mut page, _) = copy.read(from, usize::MAX);
+                        page.retain(|record| *record.source() == assignment.partition);
+                        let is_entry =
+                            |record: &&CopyRecord| matches!(record, CopyRecord::Entry { entry: Some(_), .. });
+                        self.entries_read += page.iter().filter(is_entry).count();
+                        self.keeper.hear(CopyAnswer::Page(assignment.clone(), page));
+                        self.keeper.hear(CopyAnswer::ReadEnd(assignment, copy.end.max(from)));
                     }
                     Output::Copy(CopyRequest::Check(_)) => {
                         let known = self.keeper.rules.copy.as_mut().unwrap();
@@ -110,12 +120,14 @@ impl Owner {
     }
 
     fn has_entry(&self, record: &Record) -> bool {
-        self.keeper.ledger.entries.state(&record.id()).unwrap().is_some()
+        let (entries, id) = (self.keeper.entries(), record.id());
+        !entries.is_shelved(id.source()) && entries.state(&id).unwrap().is_some()
     }
 }
 
 pub(in crate::dead_letters) fn rules() -> Rules {
     let lease = Duration::from_secs(1);
+    let compaction = Compaction { tombstones_last: DAY, segment_age: Duration::from_mins(1), max_lag: None };
     Rules {
         group: "billing".into(),
         strict: true,
@@ -124,7 +136,12 @@ pub(in crate::dead_letters) fn rules() -> Rules {
         suspects: 1,
         webhook: false,
         consuming: true,
-        copy: Some(CopyRules { id: CopyLog::default().id(), lease, max_message_bytes: MAX_MESSAGE_BYTES }),
+        copy: Some(CopyRules {
+            id: CopyLog::default().id(),
+            lease,
+            max_message_bytes: MAX_MESSAGE_BYTES,
+            compaction,
+        }),
     }
 }
 
@@ -134,6 +151,10 @@ fn partition() -> TopicPartition {
 
 fn record() -> Record {
     Record::builder("orders").offset(7).build()
+}
+
+fn at(offset: i64) -> Record {
+    Record::builder("orders").offset(offset).build()
 }
 
 fn land(records: &[CopyRecord], copy: &mut CopyLog) -> Vec<i64> {

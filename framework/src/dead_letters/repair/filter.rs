@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::letter::MAX_ERROR_BYTES;
 use super::{Data, EntryState, check_page};
 use crate::dead_letters::counts::{Group, error_kind};
-use crate::dead_letters::format::State;
+use crate::dead_letters::format::{Body, State};
 use crate::{Error, RecordId, TopicPartition};
 
 /// Chooses dead letters: those that meet every condition that is set.
@@ -23,6 +23,15 @@ pub struct Filter {
     pub partition: Option<i32>,
     /// With this key.
     pub key: Option<Data>,
+    /// With a key that starts with these bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_prefix: Option<Data>,
+    /// With each of these values in its last header of that name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, Data>,
+    /// With a later record of the same key held behind it. Discarding these keeps only the newest of each key.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
     /// In this state.
     pub state: Option<EntryState>,
     /// With this text, in any letter case, in the last error or in its kind.
@@ -48,14 +57,16 @@ impl Filter {
         Self { ids: ids.into_iter().collect(), ..Self::default() }
     }
 
-    /// Whether it has no condition. An empty `error` is none, since every error holds it.
+    /// Whether it has no condition. An empty `error` or `key_prefix` is none, since every error or key has it.
     pub fn is_empty(&self) -> bool {
         let error = self.error.clone().filter(|text| text.trim().is_empty());
-        *self == Self { all: self.all, error, ..Self::default() }
+        let key_prefix = self.key_prefix.clone().filter(|prefix| prefix.0.is_empty());
+        *self == Self { all: self.all, error, key_prefix, ..Self::default() }
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
         check_page(self.ids.len(), "ids")?;
+        check_page(self.headers.len(), "headers")?;
         self.state.map(EntryState::stage).transpose()?;
         let mut texts = [&self.topic, &self.error, &self.kind].into_iter().flatten();
         if texts.any(|text| text.len() > MAX_ERROR_BYTES) {
@@ -76,9 +87,22 @@ impl Filter {
     pub(super) fn follows_groups(&self) -> bool {
         self.ids.is_empty()
             && self.key.is_none()
+            && !self.reads_many_bodies()
             && self.error.is_none()
             && self.since.is_none()
             && self.until.is_none()
+    }
+
+    /// A whole key is found by its hash, and so needs only the bodies that match.
+    pub(super) fn reads_many_bodies(&self) -> bool {
+        self.key_prefix.is_some() || !self.headers.is_empty() || self.superseded
+    }
+
+    pub(super) fn admits_body(&self, body: &Body) -> bool {
+        let key = body.key.as_ref();
+        self.key.as_ref().is_none_or(|wanted| key == Some(&wanted.0))
+            && self.key_prefix.as_ref().is_none_or(|prefix| key.is_some_and(|key| key.starts_with(&prefix.0)))
+            && self.headers.iter().all(|(name, value)| body.header(name) == Some(&value.0))
     }
 
     pub(super) fn admits_group(&self, group: &Group) -> bool {
@@ -87,7 +111,7 @@ impl Filter {
             && self.kind.as_deref().is_none_or(|kind| *kind == *group.error)
     }
 
-    /// Checks all but the kind, which the running counts decide, and the key beyond its hash.
+    /// Checks all but the kind, which the running counts decide, and what takes the body.
     pub(super) fn admits(&self, id: &RecordId, state: &State) -> bool {
         let holds = |text: &str, part: &str| text.to_lowercase().contains(&part.to_lowercase());
         (self.ids.is_empty() || self.ids.contains(id))

@@ -4,19 +4,25 @@
 //! [`changing`] then sends the keeper one command, so parking never waits behind more than a page.
 
 mod changing;
+mod counting;
 mod data;
 mod filter;
 mod letter;
 mod model;
 mod reading;
+mod salvage;
+mod scrubbing;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use self::counting::{Count, GroupBy, Stats, StatsGroup};
 pub use self::data::Data;
 pub use self::filter::Filter;
 pub use self::letter::{Correction, DeadLetter, RecordHeader};
-pub use self::model::{Discard, Entry, EntryState, Found, Page, Replay, Stats, StatsGroup};
+pub use self::model::{Discard, Entry, EntryState, Found, Page, Replay};
+pub use self::salvage::{Salvage, Salvaged};
+pub use self::scrubbing::{Scrub, Scrubbing};
 pub use super::change::{Change, Outcome};
 use super::keeper::{Rules, Scope, StoreEvent, still_restoring};
 use super::{Directory, Store};

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Correction, Data, Filter};
-use crate::dead_letters::format::Stage;
+use crate::dead_letters::change::time;
+use crate::dead_letters::format::{Stage, State};
 use crate::{Error, RecordId};
 
 /// A dead letter, without its value and headers.
@@ -55,6 +56,29 @@ pub struct Entry {
     /// The stored record's size in bytes.
     #[serde(default)]
     pub size: u64,
+}
+
+impl Entry {
+    pub(super) fn new(id: &RecordId, state: &State, key: Option<Vec<u8>>, behind: Option<RecordId>) -> Self {
+        Self {
+            id: id.clone(),
+            topic: id.source().topic().into(),
+            partition: id.source().partition(),
+            offset: id.offset(),
+            key: key.map(Data),
+            state: state.stage().into(),
+            running: state.out,
+            attempts: state.calls,
+            replays: state.replays,
+            error: state.last_error.clone(),
+            parked_at: time(state.parked_at),
+            failed_at: state.failed_at.map(time),
+            due_at: (state.stage() == Stage::Waiting).then(|| time(state.due_at)),
+            behind,
+            corrected: state.corrected,
+            size: state.size,
+        }
+    }
 }
 
 /// Where a dead letter stands.
@@ -125,65 +149,6 @@ pub struct Found {
     pub discarded: Vec<RecordId>,
 }
 
-/// Counts of dead letters.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Stats {
-    /// One group for each kind of error, the largest first.
-    pub groups: Vec<StatsGroup>,
-}
-
-/// The dead letters whose last errors are of one kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct StatsGroup {
-    /// The error, with `#` for each word that holds a digit. [`Filter::kind`] takes it.
-    pub error: String,
-    /// How many are waiting.
-    pub waiting: u64,
-    /// How many are held.
-    pub held: u64,
-    /// How many are exhausted.
-    pub exhausted: u64,
-    /// Their charge against `dead_letters.max_bytes`.
-    pub bytes: u64,
-}
-
-impl Stats {
-    /// The entries in all groups.
-    pub fn total(&self) -> u64 {
-        self.groups.iter().map(StatsGroup::total).sum()
-    }
-}
-
-/// Adds up groups of the same kind, as from several workers.
-impl FromIterator<StatsGroup> for Stats {
-    fn from_iter<I: IntoIterator<Item = StatsGroup>>(groups: I) -> Self {
-        let mut groups = Vec::from_iter(groups);
-        groups.sort_by(|a, b| a.error.cmp(&b.error));
-        groups.dedup_by(|group, sum| {
-            if group.error == sum.error {
-                sum.waiting += group.waiting;
-                sum.held += group.held;
-                sum.exhausted += group.exhausted;
-                sum.bytes += group.bytes;
-            }
-            group.error == sum.error
-        });
-        groups.sort_by_key(|group| std::cmp::Reverse(group.total()));
-        Self { groups }
-    }
-}
-
-impl StatsGroup {
-    /// The entries in any state.
-    pub fn total(&self) -> u64 {
-        self.waiting + self.held + self.exhausted
-    }
-}
-
 /// Schedules a page of dead letters for a replay.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -220,7 +185,7 @@ impl Replay {
     }
 }
 
-/// Removes a page of dead letters for good.
+/// Removes a page of dead letters for good. Their bytes stay in the store's files until a [`Scrub`](super::Scrub).
 ///
 /// Pages run from the last entry to the first, so that no held record is released only to be discarded.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -2,28 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use super::{Data, DeadLetter, Entry, Filter, Found, MAX_PAGE, Page, Stats, StatsGroup, check_page};
+use super::{DeadLetter, Entry, Filter, Found, MAX_PAGE, Page, check_page};
 use crate::dead_letters::Store;
-use crate::dead_letters::change::time;
-use crate::dead_letters::counts::{EntryCounts, Group, Sum};
-use crate::dead_letters::format::{Stage, State};
+use crate::dead_letters::format::{Body, Stage, State};
 use crate::dead_letters::keeper::Scope;
 use crate::dead_letters::keys::{self, Table};
 use crate::runtime::blocking;
 use crate::{Error, RecordId, TopicPartition};
 
-/// A page ends after looking at this many entries, however few match, so that every request is short.
-const MAX_SCANNED: usize = 20_000;
+/// A lane that the user computes may have many keys. A later record of one is looked for among this many entries.
+const MAX_LOOKED_AHEAD: usize = 250;
 /// A page ends with the entry that takes it past this size, since reading or copying costs by the byte.
 const MAX_PAGE_BYTES: u64 = 2 << 20;
 
-type Stored = (RecordId, State);
+pub(super) type Stored = (RecordId, State);
 
 /// The entries of a store that its worker answers for and that a filter matches.
 pub(super) struct Selection {
-    store: Store,
-    scope: Scope,
-    filter: Filter,
+    pub(super) store: Store,
+    pub(super) scope: Scope,
+    pub(super) filter: Filter,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,17 +64,6 @@ impl Store {
         Ok(found)
     }
 
-    pub(crate) async fn stats(&self, filter: Filter) -> Result<Stats, Error> {
-        let (mut scanned, mut cursor) = (EntryCounts::default(), None);
-        loop {
-            let count = move |selection: &Selection| selection.count(cursor, scanned);
-            (scanned, cursor) = self.select(filter.clone(), count).await?;
-            if cursor.is_none() {
-                return self.select(filter, move |selection| Ok(selection.add_up(&scanned))).await;
-            }
-        }
-    }
-
     pub(super) async fn select<T: Send + 'static>(
         &self,
         filter: Filter,
@@ -97,13 +84,15 @@ impl Selection {
         limit: usize,
     ) -> Result<Page<Stored>, Error> {
         let (mut items, mut bytes) = (Vec::new(), 0);
-        for (scanned, entry) in self.candidates(self.partitions(), direction, cursor).enumerate() {
+        let mut effort = Effort::new(self.filter.reads_many_bodies());
+        for entry in self.candidates(self.partitions(), direction, cursor) {
             let (id, state) = entry?;
+            let is_spent = effort.is_spent_after(&state);
             if self.matches(&id, &state)? {
                 bytes += state.size;
                 items.push((id.clone(), state));
             }
-            if items.len() >= limit.clamp(1, MAX_PAGE) || bytes >= MAX_PAGE_BYTES || scanned >= MAX_SCANNED {
+            if items.len() >= limit.clamp(1, MAX_PAGE) || bytes >= MAX_PAGE_BYTES || is_spent {
                 return Ok(Page { items, next: Some(id) });
             }
         }
@@ -149,47 +138,15 @@ impl Selection {
         Ok((found, missing))
     }
 
-    /// Adds a page of the entries for which the running counts cannot answer.
-    fn count(
-        &self,
-        cursor: Option<RecordId>,
-        mut counts: EntryCounts,
-    ) -> Result<(EntryCounts, Option<RecordId>), Error> {
-        let mut partitions = self.partitions();
-        partitions.retain(|partition| !self.is_counted(partition));
-        for (scanned, entry) in self.candidates(partitions, Direction::Forward, cursor).enumerate() {
-            let (id, state) = entry?;
-            if self.matches(&id, &state)? {
-                counts.add(id.source(), &state);
-            }
-            if scanned >= MAX_SCANNED {
-                return Ok((counts, Some(id)));
-            }
-        }
-        Ok((counts, None))
-    }
-
-    fn add_up(&self, scanned: &EntryCounts) -> Stats {
-        let running = self.store.entries().counts.lock().clone();
-        let counted = running
-            .groups()
-            .filter(|(group, _)| self.is_counted(&group.partition) && self.filter.admits_group(group));
-        counted.chain(scanned.groups()).map(stats_group).collect()
-    }
-
-    fn is_counted(&self, partition: &TopicPartition) -> bool {
-        self.filter.follows_groups() && self.scope.covers(partition)
-    }
-
     /// The partitions in which anything can match.
-    fn partitions(&self) -> BTreeSet<TopicPartition> {
+    pub(super) fn partitions(&self) -> BTreeSet<TopicPartition> {
         let counts = self.store.entries().counts.lock();
         let groups = counts.groups().filter(|(group, _)| self.filter.admits_group(group));
         groups.map(|(group, _)| group.partition.clone()).collect()
     }
 
     /// The entries beyond the cursor, in the order of their ids.
-    fn candidates(
+    pub(super) fn candidates(
         &self,
         partitions: BTreeSet<TopicPartition>,
         direction: Direction,
@@ -213,7 +170,7 @@ impl Selection {
         }
     }
 
-    fn matches(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
+    pub(super) fn matches(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
         let is_of_kind = |kind: &str| *self.store.entries().counts.lock().kind_of(&state.last_error) == *kind;
         if !(self.scope.includes(id, state)
             && self.filter.admits(id, state)
@@ -221,9 +178,26 @@ impl Selection {
         {
             return Ok(false);
         }
-        let Some(key) = &self.filter.key else { return Ok(true) };
-        let whole = self.store.entries().whole(id, state.clone())?;
-        Ok(whole.is_some_and(|(_, body)| body.key.as_ref() == Some(&key.0)))
+        if self.filter.key.is_none() && !self.filter.reads_many_bodies() {
+            return Ok(true);
+        }
+        let Some((_, body)) = self.store.entries().whole(id, state.clone())? else { return Ok(false) };
+        Ok(self.filter.admits_body(&body)
+            && (!self.filter.superseded || self.is_superseded(id, state, &body)?))
+    }
+
+    fn is_superseded(&self, id: &RecordId, state: &State, body: &Body) -> Result<bool, Error> {
+        let entries = self.store.entries();
+        for later in entries.behind(id, state).take(if body.key.is_some() { MAX_LOOKED_AHEAD } else { 0 }) {
+            let later = later?;
+            let Some(state) = entries.state(&later)?.filter(|later| later.key_hash == state.key_hash) else {
+                continue;
+            };
+            if entries.whole(&later, state)?.is_some_and(|(_, later)| later.key == body.key) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// `None` if the entry has left meanwhile.
@@ -231,35 +205,29 @@ impl Selection {
         let entries = self.store.entries();
         let Some((state, mut body)) = entries.whole(id, state)? else { return Ok(None) };
         let held_in = state.ordered_lane().filter(|_| state.stage() == Stage::Held);
-        let entry = Entry {
-            id: id.clone(),
-            topic: id.source().topic().into(),
-            partition: id.source().partition(),
-            offset: id.offset(),
-            key: body.key.take().map(Data),
-            state: state.stage().into(),
-            running: state.out,
-            attempts: state.calls,
-            replays: state.replays,
-            error: state.last_error.clone(),
-            parked_at: time(state.parked_at),
-            failed_at: state.failed_at.map(time),
-            due_at: (state.stage() == Stage::Waiting).then(|| time(state.due_at)),
-            behind: held_in.and_then(|lane| entries.lane(lane).next()).transpose()?,
-            corrected: state.corrected,
-            size: state.size,
-        };
-        Ok(Some(DeadLetter::new(entry, state, body)))
+        let behind = held_in.and_then(|lane| entries.lane(lane).next()).transpose()?;
+        Ok(Some(DeadLetter::new(Entry::new(id, &state, body.key.take(), behind), state, body)))
     }
 }
 
-fn stats_group((group, sum): (&Group, &Sum)) -> StatsGroup {
-    let count = |stage| if group.stage == stage { sum.entries } else { 0 };
-    StatsGroup {
-        error: group.error.to_string(),
-        waiting: count(Stage::Waiting),
-        held: count(Stage::Held),
-        exhausted: count(Stage::Exhausted),
-        bytes: sum.bytes,
+/// What a page has looked at so far. It ends at a limit, however few entries match, so that every request is short.
+pub(super) struct Effort {
+    reads_bodies: bool,
+    entries: usize,
+    bytes: u64,
+}
+
+impl Effort {
+    const MAX_ENTRIES: usize = 20_000;
+    const MAX_BYTES: u64 = 64 << 20;
+
+    pub(super) fn new(reads_bodies: bool) -> Self {
+        Self { reads_bodies, entries: 0, bytes: 0 }
+    }
+
+    pub(super) fn is_spent_after(&mut self, state: &State) -> bool {
+        self.entries += 1;
+        self.bytes += if self.reads_bodies { state.size } else { 0 };
+        self.entries > Self::MAX_ENTRIES || self.bytes >= Self::MAX_BYTES
     }
 }

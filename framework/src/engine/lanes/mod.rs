@@ -152,6 +152,10 @@ impl<T> Lanes<T> {
         matches!(self.lanes[id.0].state, State::Out { .. })
     }
 
+    pub(super) fn runs_fresh_tasks(&self, id: LaneId) -> bool {
+        matches!(self.lanes[id.0].state, State::Out { queue: Queue::Fresh, .. })
+    }
+
     pub(super) fn has_blocked_keys(&self) -> bool {
         !self.blocked.is_empty()
     }

@@ -164,7 +164,7 @@ impl Scheduler {
         self.rate.as_ref().and_then(Rate::next_allowance).or(probe)
     }
 
-    /// The most fresh records in the flow's next job.
+    /// The most records in the flow's next job.
     pub(super) fn job_length(&mut self, now: Instant, id: FlowId) -> usize {
         let length = if self.breaker.is_tripped(id) {
             1

@@ -37,6 +37,12 @@ impl Session {
         self.scheduler.breaker.is_tripped(id.flow())
     }
 
+    pub(super) fn hold_fresh_tasks(&mut self, lane: LaneId) {
+        for task in self.lanes.take_waiting(lane, Queue::Fresh) {
+            self.write(lane, task, EntryChange::Hold);
+        }
+    }
+
     /// Moves a suspect on once it is alone, or lets it go if its partition has left meanwhile.
     pub(super) fn check_isolation(&mut self, now: Instant) {
         let Some(Isolation { lane, stage: Stage::Clearing }) = self.scheduler.isolation else { return };
@@ -74,11 +80,7 @@ impl Session {
     fn next_queue(&mut self, lane: LaneId) -> Option<Queue> {
         match self.lanes.step(lane) {
             Step::Run(queue) => return Some(queue),
-            Step::Hold => {
-                for task in self.lanes.take_waiting(lane, Queue::Fresh) {
-                    self.write(lane, task, EntryChange::Hold);
-                }
-            }
+            Step::Hold => self.hold_fresh_tasks(lane),
             Step::Wait | Step::Closed => {}
         }
         None
@@ -90,7 +92,11 @@ impl Session {
         self.inspect_convoy(now, lane);
         // The lane may have been emptied or blocked while it stood in line.
         let Some(queue) = self.next_queue(lane) else { return };
-        let limit = if queue == Queue::Stored { 1 } else { self.scheduler.job_length(now, id.flow()) };
+        let mut limit = self.scheduler.job_length(now, id.flow());
+        if queue == Queue::Stored {
+            let behind_first = self.lanes.tasks(lane, queue).iter().take(limit).skip(1);
+            limit = 1 + behind_first.take_while(|task| task.follows() && self.may_run(now, id, task)).count();
+        }
         let innocent =
             self.lanes.tasks(lane, queue).iter().take(limit).take_while(|task| !task.suspect).count();
         let len = innocent.max(1);

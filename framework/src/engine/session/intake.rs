@@ -59,15 +59,21 @@ impl Session {
     pub(super) fn take_due(&mut self, now: Instant, record: Record, stored_lane: Option<LaneKey>, due: Due) {
         let id = self.meet(&TopicPartition::new(record.topic(), record.partition()));
         let key = self.lane_of(id, &record, stored_lane);
-        let mut task = Task::new(record, key, Origin::Store { replay: due.replay }, now);
+        let follows_in = due.follows.then_some(self.partitions[id].assignment);
+        let mut task = Task::new(record, key, Origin::Store { replay: due.replay, follows_in }, now);
         task.calls = due.calls;
         task.suspect = due.suspect;
         let owned = self.partitions[id].replays == ReplayAccess::Owned;
-        let wanted = (owned || !due.needs_owner) && self.may_run(now, id, &task);
+        let is_cut_off = due.follows && key.is_some_and(|key| self.store.setbacks.contains_key(&key));
+        let wanted = (owned || !due.needs_owner) && !is_cut_off && self.may_run(now, id, &task);
         let lane = self.push(id, Queue::Stored, task);
         if !wanted {
             let task = self.lanes.tasks_mut(lane, Queue::Stored).pop_back().expect("it was just pushed");
             self.abandon(lane, task);
+        } else if due.more_held && !self.lanes.runs_fresh_tasks(lane) && !self.lanes.is_convoy(lane) {
+            // Through a long backlog they would keep back the commit. Behind its last entries they wait here, since a
+            // key whose records all went through the store would never catch up.
+            self.hold_fresh_tasks(lane);
         }
         self.advance(lane);
     }

@@ -22,6 +22,7 @@ mod tests;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use slab::Slab;
 
 pub(crate) use self::commands::{Command, ParkOrder};
@@ -78,6 +79,9 @@ pub(crate) struct Session {
 #[derive(Debug, Default)]
 struct StoreState {
     writes: Slab<PendingWrite>,
+    /// By lane, how many of those writes tell of an entry that has not succeeded. Until the store has heard of that,
+    /// it may hand out more entries to follow that one.
+    setbacks: HashMap<LaneKey, usize>,
     /// The limit that it was last given.
     replay_limit: usize,
     is_full: bool,

@@ -9,7 +9,9 @@ use crate::engine::partitions::Phase;
 use crate::engine::policy::Verdict;
 use crate::engine::scheduler::Stage;
 use crate::engine::task::{Origin, Task};
-use crate::engine::{End, EntryChange, LaneId, PartitionId, ReplayAccess, Report, StoreRequest, Ticket};
+use crate::engine::{
+    End, EntryChange, LaneId, LaneKey, PartitionId, ReplayAccess, Report, StoreRequest, Ticket,
+};
 use crate::model::{Failed, Next};
 
 /// A task whose change is on its way to the store.
@@ -18,6 +20,8 @@ pub(super) struct PendingWrite {
     pub(super) lane: LaneId,
     pub(super) task: Task,
     change: EntryChange,
+    /// The lane in which it is a setback, if it is one.
+    setback: Option<LaneKey>,
 }
 
 impl Session {
@@ -49,7 +53,12 @@ impl Session {
 
     /// The store has answered a write. It is `durable` unless its partition was released first.
     pub(super) fn take_written(&mut self, ticket: Ticket, durable: bool) {
-        let PendingWrite { lane, task, change } = self.store.writes.remove(ticket.0);
+        let PendingWrite { lane, task, change, setback } = self.store.writes.remove(ticket.0);
+        if let Some(key) = setback
+            && let Some(setbacks @ 2..) = self.store.setbacks.remove(&key)
+        {
+            self.store.setbacks.insert(key, setbacks - 1);
+        }
         let id = self.lanes.partition(lane);
         self.partitions[id].writes -= 1;
         self.lanes.end_write(lane);
@@ -82,6 +91,8 @@ impl Session {
             (Origin::Log { assignment, .. }, _) => {
                 partition.phase == Phase::Active && assignment == partition.assignment
             }
+            // Another owner may have run it since, and later ones too.
+            _ if task.is_stale_follower(partition.assignment) => false,
             (Origin::Store { .. }, ReplayAccess::Unowned) => !self.is_stopping(),
             (Origin::Store { .. }, ReplayAccess::Owned) => self.has_lease(now),
             (Origin::Store { .. }, ReplayAccess::Paused) => false,
@@ -99,6 +110,20 @@ impl Session {
     }
 
     pub(super) fn write(&mut self, lane: LaneId, task: Task, change: EntryChange) {
+        let is_setback =
+            self.settings.is_strict() && !task.is_fresh() && !matches!(change, EntryChange::Remove);
+        let setback = task.key.filter(|_| is_setback);
+        self.send_write(lane, task, change, setback);
+        if let Some(key) = setback {
+            *self.store.setbacks.entry(key).or_default() += 1;
+            // The entries that came behind it must not overtake it.
+            for task in self.lanes.take_waiting(lane, Queue::Stored) {
+                self.abandon(lane, task);
+            }
+        }
+    }
+
+    fn send_write(&mut self, lane: LaneId, task: Task, change: EntryChange, setback: Option<LaneKey>) {
         let partition = &mut self.partitions[self.lanes.partition(lane)];
         partition.writes += 1;
         self.lanes.begin_write(lane);
@@ -108,7 +133,8 @@ impl Session {
             Ordering::Key | Ordering::StrictKey => self.lanes.key(lane),
             Ordering::None | Ordering::Partition => partition.key_lane(&record, self.lane_key.as_ref()),
         };
-        let ticket = Ticket(self.store.writes.insert(PendingWrite { lane, task, change: change.clone() }));
+        let ticket =
+            Ticket(self.store.writes.insert(PendingWrite { lane, task, change: change.clone(), setback }));
         self.ask_store(StoreRequest::Write { ticket, record, lane: stored_lane, change });
     }
 
@@ -118,6 +144,9 @@ impl Session {
             self.counts.succeeded += 1;
             self.finish(id, &task);
             self.dismiss(id, task);
+        } else if task.is_stale_follower(self.partitions[id].assignment) {
+            // The entries before it may be back, and would be the last to take effect if it did not repeat too.
+            self.abandon(lane, task);
         } else {
             self.write(lane, task, EntryChange::Remove);
         }

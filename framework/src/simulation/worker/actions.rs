@@ -117,7 +117,11 @@ impl Worker {
                     EntryChange::Hold => outside.reach(Rare::Hold),
                     EntryChange::Park { stored: false, .. } => {}
                     EntryChange::Park { .. } | EntryChange::Remove | EntryChange::Return { .. } => {
-                        self.replays_out -= 1
+                        let place = self.replays_out.iter().position(|(id, ..)| *id == record.id());
+                        let (.., follows) = self.replays_out.swap_remove(place.expect("it was handed out"));
+                        if follows && matches!(change, EntryChange::Return { .. }) {
+                            outside.reach(Rare::FollowerGivenBack);
+                        }
                     }
                 }
             }

@@ -5,6 +5,7 @@ mod consumer;
 mod notifier;
 mod store;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -16,7 +17,7 @@ use super::outside::{Outside, TOPIC};
 use super::pool::{Killed, Pool};
 use crate::dead_letters::tables::Memory;
 use crate::engine::{
-    Backlog, ConsumerFacts, Event, ParkOrder, PartitionId, Session, StoreEvent, Surroundings, Ticket,
+    Backlog, ConsumerFacts, Event, LaneKey, ParkOrder, PartitionId, Session, StoreEvent, Surroundings, Ticket,
 };
 use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
 use crate::status::{DeadLetterCounts, PartitionState, Status};
@@ -43,7 +44,8 @@ pub(super) struct Worker {
     writes: Vec<(Ticket, usize)>,
     next_poll: Instant,
     most_concurrency: usize,
-    replays_out: usize,
+    /// The entries that the session has, each with the lane whose slot it shares, and whether it follows another.
+    replays_out: Vec<(RecordId, Option<LaneKey>, bool)>,
     peaks: [usize; 3],
 }
 
@@ -78,7 +80,7 @@ impl Worker {
             writes: Vec::new(),
             next_poll: outside.now,
             most_concurrency: settings.concurrency,
-            replays_out: 0,
+            replays_out: Vec::new(),
             peaks: [0; 3],
             session: Session::new(settings, None, outside.now),
         }
@@ -208,7 +210,13 @@ impl Worker {
             StoreEvent::Marked { deaths } => {
                 outside.reach(if *deaths >= 3 { Rare::KillerParked } else { Rare::Isolation })
             }
-            StoreEvent::Due { .. } => self.replays_out += 1,
+            StoreEvent::Due { record, lane, due } => {
+                let shared = lane.filter(|_| outside.plan.rules.strict);
+                self.replays_out.push((record.id(), shared, due.follows));
+                if due.follows {
+                    outside.reach(Rare::Follower);
+                }
+            }
             StoreEvent::CopyRewritten { .. } => {
                 for (partition, pid) in outside.rewriters.clone() {
                     if pid == self.pid && self.is_active(outside, partition) {
@@ -234,11 +242,14 @@ impl Worker {
         let settings = &outside.plan.settings;
         let replays = (self.most_concurrency * settings.batch / 4).max(1);
         let reads = if settings.is_strict() { 1 + self.seen.len() } else { 1 };
-        let bytes = settings.max_buffered_bytes * 101 / 100 + (reads * READ + 2 * replays) * RECORD_BYTES;
+        let followers = if settings.is_strict() { settings.max_buffered_bytes / 4 } else { 0 };
+        let bytes =
+            settings.max_buffered_bytes * 101 / 100 + followers + (reads * READ + 2 * replays) * RECORD_BYTES;
+        let slots: BTreeSet<_> = self.replays_out.iter().map(|(id, lane, _)| lane.ok_or(id)).collect();
         let gauges = [
             (Gauge::Calls, self.pool.running(), self.most_concurrency),
             (Gauge::BufferedBytes, status.buffered_bytes, bytes),
-            (Gauge::ReplaysOut, self.replays_out, replays),
+            (Gauge::ReplaysOut, slots.len(), replays),
         ];
         for ((gauge, value, bound), peak) in gauges.into_iter().zip(&mut self.peaks) {
             if value > *peak {

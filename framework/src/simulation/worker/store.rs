@@ -16,7 +16,7 @@ use crate::dead_letters::repair::{Change, Outcome};
 use crate::dead_letters::tables::Memory;
 use crate::simulation::history::{Fact, Pid, Rare, Serial};
 use crate::simulation::outside::{Nature, Outside, Packet, Pipe, serial};
-use crate::{Error, RecordId};
+use crate::{Error, RecordId, TopicPartition};
 
 pub(in crate::simulation) struct Store {
     pid: Pid,
@@ -29,6 +29,8 @@ pub(in crate::simulation) struct Store {
     pub(super) failed: bool,
     timeout: Option<Instant>,
     reads: Pipe<(Assignment, i64)>,
+    /// The assignments whose first read has been asked for.
+    has_read: BTreeSet<(TopicPartition, u64)>,
     /// When the check that is under way looks at the copy.
     check: Option<Instant>,
     /// The copy that it knows. Answers about another are dropped.
@@ -54,6 +56,7 @@ impl Store {
             failed: false,
             timeout: Some(outside.now),
             reads: Pipe::new(),
+            has_read: BTreeSet::new(),
             check: None,
             copy: outside.copies[0].id(),
             parking: Vec::new(),
@@ -111,6 +114,9 @@ impl Store {
                 }
                 Output::Copy(CopyRequest::Check(_)) => self.check = Some(outside.after_latency()),
                 Output::Copy(CopyRequest::Read(assignment, from)) => {
+                    if self.has_read.insert((assignment.partition.clone(), assignment.number)) && from > 0 {
+                        outside.reach(Rare::RestoreResumed);
+                    }
                     self.reads.send(outside.after_latency(), (assignment, from))
                 }
                 Output::Answer(answer, durable) => answer.send(durable),

@@ -70,7 +70,10 @@ impl World {
         let is_involved = |machine: &Machine| match &machine.worker {
             Some(worker) if worker.pid == owner => false,
             Some(worker) if worker.state(outside, partition).is_some() => true,
-            _ => ids().any(|id| machine.entries().state(&id).is_ok_and(|state| state.is_some())),
+            _ => ids().any(|id| {
+                let entries = machine.entries();
+                !entries.is_shelved(id.source()) && entries.state(&id).is_ok_and(|state| state.is_some())
+            }),
         };
         let is_late_write =
             |(_, pid, packet): &(_, usize, Packet)| *pid != owner && matches!(packet, Packet::Append(..));
@@ -87,6 +90,9 @@ impl Machine {
     /// A worker that does not run the entry's partition may have checked the copy already, and be about to purge it.
     fn keeps(&self, outside: &Outside, id: &RecordId) -> bool {
         let Some(state) = self.entries().state(id).ok().flatten() else { return false };
+        if self.entries().is_shelved(id.source()) {
+            return false;
+        }
         state.is_ahead_of_copy()
             || self
                 .worker

@@ -1,5 +1,6 @@
 //! What becomes of dead letters: their key order, their copy in Kafka, and the troubles that make them.
 
+mod backlogs;
 mod changed_copy;
 pub mod copy_setup;
 mod draining;
@@ -68,10 +69,11 @@ fn discard(s: &Scenario, name: &str, filter: Filter) {
     operate(s, name, async |client| while client.discard(&mut discard).await.unwrap().next.is_some() {});
 }
 
-fn operate(s: &Scenario, name: &str, steps: impl AsyncFnOnce(&Client)) {
+fn operate<T>(s: &Scenario, name: &str, steps: impl AsyncFnOnce(&Client) -> T) -> T {
     s.block_on(async {
         let client = Client::open(s.store(name)).await.unwrap();
-        steps(&client).await;
+        let result = steps(&client).await;
         client.close().await;
-    });
+        result
+    })
 }

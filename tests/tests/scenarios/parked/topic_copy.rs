@@ -13,7 +13,7 @@ use super::copy_setup::create_copy;
 use super::{at, copied, copy_topic, discard, hopeless, offsets, replace_disk, replay, wait_for_entries};
 
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
-const ROOMY: (&str, &str) = ("max.message.bytes", "2000000");
+pub(super) const ROOMY: (&str, &str) = ("max.message.bytes", "2000000");
 
 #[test]
 fn a_missing_copy_is_created_compacted_and_with_room_for_the_largest_record() {
@@ -95,16 +95,19 @@ fn the_smallest_copy_that_is_accepted_carries_the_largest_records_of_the_source(
 
 #[test]
 fn a_long_restore_does_not_hold_up_another_partition() {
+    // A hundred pages of the restore, where the other partition's takes about ten rounds.
+    const ENTRIES: u64 = 1000;
     let (s, padding) = (copied(2), Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(200_000)));
-    s.produce(hopeless(200, 1).map(|input| input.padding(&padding)));
+    s.produce(hopeless(ENTRIES as usize, 1).map(|input| input.padding(&padding)));
     let a = s.worker("a").start();
     s.wait_for_the_end();
     a.stop();
     s.produce([Input::new(Act::Pass).partition(1)]);
     let b = s.worker("b").start();
     let status = b.wait_until("a success", |status| status.counts.succeeded == 1);
-    assert!(status.dead_letters.total() < 200, "partition 1 waited for all entries of partition 0");
-    wait_for_entries(&b, 200);
+    assert!(status.dead_letters.total() < ENTRIES, "partition 1 waited for all entries of partition 0");
+    eprintln!("MARGIN {}", status.dead_letters.total());
+    wait_for_entries(&b, ENTRIES);
 }
 
 #[test]
@@ -208,11 +211,20 @@ fn write_to_copy(s: &Scenario, key: &str) {
 }
 
 fn keys_in_copy(s: &Scenario) -> Vec<String> {
+    records_in_copy(s).into_iter().map(|(key, _)| key).collect()
+}
+
+/// The keys and values of its first partition.
+pub(super) fn records_in_copy(s: &Scenario) -> Vec<(String, Vec<u8>)> {
     let mut client = s.kafka().client();
     client.set("group.id", "reader").set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
     let (consumer, mut list) = (client.create::<BaseConsumer>().unwrap(), TopicPartitionList::new());
     list.add_partition_offset(&copy_topic(s), 0, Offset::Beginning).unwrap();
     consumer.assign(&list).unwrap();
     let next = || consumer.poll(Duration::from_secs(60)).expect("a record or the end").ok();
-    std::iter::from_fn(next).map(|record| String::from_utf8_lossy(record.key().unwrap()).into()).collect()
+    std::iter::from_fn(next)
+        .map(|it| {
+            (String::from_utf8_lossy(it.key().unwrap()).into(), it.payload().unwrap_or_default().into())
+        })
+        .collect()
 }

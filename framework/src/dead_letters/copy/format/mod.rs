@@ -5,6 +5,7 @@
 //! | `layout` | [`Layout`], first in partition 0 |
 //! | `fence/<topic>:<partition>` | the epoch of that partition's owner, in decimal |
 //! | `source/<topic>:<partition>` | the id that its topic had then, in hexadecimal or 0, a space, and the owner's group |
+//! | `erasure/<topic>:<partition>` | a tombstone, which follows those of entries that an operator has erased |
 //! | `entry/<id>/<epoch>` | [`CopiedEntry`], or a tombstone |
 //! | `entry/<topic>:<partition>:0:0000000000000001/<epoch>` | a tombstone, which [reserves](CopyRecord::reservation) the epoch |
 
@@ -55,6 +56,8 @@ pub(crate) enum CopyRecord {
         log: LogId,
         group: String,
     },
+    /// Whoever has read the removed entries before this must scrub its disk. Kafka removes it a day after them.
+    Erasure(TopicPartition),
     Entry {
         id: RecordId,
         epoch: u64,
@@ -86,7 +89,9 @@ impl CopyRecord {
 
     pub(crate) fn source(&self) -> &TopicPartition {
         match self {
-            Self::Fence { partition, .. } | Self::Source { partition, .. } => partition,
+            Self::Fence { partition, .. } | Self::Source { partition, .. } | Self::Erasure(partition) => {
+                partition
+            }
             Self::Entry { id, .. } => id.source(),
         }
     }
@@ -95,6 +100,7 @@ impl CopyRecord {
         match self {
             Self::Fence { partition, .. } => format!("fence/{partition}"),
             Self::Source { partition, .. } => format!("source/{partition}"),
+            Self::Erasure(partition) => format!("erasure/{partition}"),
             Self::Entry { id, epoch, .. } => format!("entry/{id}/{epoch}"),
         }
     }
@@ -103,6 +109,7 @@ impl CopyRecord {
         match self {
             Self::Fence { epoch, .. } => Some(epoch.to_string().into()),
             Self::Source { log, group, .. } => Some(format!("{:x} {group}", log.0).into()),
+            Self::Erasure(_) => None,
             Self::Entry { entry, .. } => entry.as_ref().map(|entry| entry.encode_to_vec()),
         }
     }
@@ -113,6 +120,8 @@ impl CopyRecord {
             Self::decode_fence(name, value)
         } else if let Some(name) = key.strip_prefix(b"source/") {
             Self::decode_source(name, value)
+        } else if let Some(name) = key.strip_prefix(b"erasure/") {
+            parse_partition(name).map(Self::Erasure)
         } else if let Some(name) = key.strip_prefix(b"entry/") {
             Self::decode_entry(name, value)
         } else {

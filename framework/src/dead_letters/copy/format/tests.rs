@@ -44,6 +44,13 @@ fn the_source_of_version_1_opens() {
 }
 
 #[test]
+fn the_erasure_of_version_1_opens() {
+    let record = CopyRecord::decode(b"erasure/orders:3", None).unwrap().unwrap();
+    assert_eq!(record, CopyRecord::Erasure(TopicPartition::new("orders", 3)));
+    assert_eq!((&*record.key(), record.value()), ("erasure/orders:3", None));
+}
+
+#[test]
 fn the_entry_of_version_1_opens() {
     let CopyRecord::Entry { id, epoch: 5, entry: Some(entry) } = open(ENTRY) else { panic!("no entry") };
     let CopiedEntry { state: Some(state), body: Some(body), parked: true } = *entry else {

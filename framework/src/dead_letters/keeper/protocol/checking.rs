@@ -36,7 +36,7 @@ pub(super) struct Checks {
 
 impl CopyProtocol {
     /// Compares the copy with the one that the store last used. If it is the same, it is the truth, and what the
-    /// last run left of it is dropped.
+    /// last run left of it is shelved or dropped.
     pub(super) fn adopt_copy(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
         // Only a worker knows whether there is a copy, so a command goes by what the last one noted.
         if self.consuming || self.rules.is_some() {
@@ -45,7 +45,9 @@ impl CopyProtocol {
         }
         self.size_limit = ledger.fact(LIMIT)?.map(|bytes| format::decode(&bytes)).transpose()?;
 
-        let Some(id) = self.rules.as_ref().map(|copy| copy.id.clone()) else { return Ok(()) };
+        let Some(id) = self.rules.as_ref().map(|copy| copy.id.clone()) else {
+            return self.drop_shelved(ledger);
+        };
         if Self::last_copy(ledger)?.is_some_and(|last| !id.has_all_of(&last)) {
             self.forget_what_was_copied(ledger)?;
         }
@@ -53,6 +55,9 @@ impl CopyProtocol {
         ledger.set_fact(OFFSETS, Some(id.offsets.encode_to_vec()))?;
         for (group, _) in ledger.entries.counts.lock().groups() {
             self.purges.request(group.partition.clone());
+        }
+        for partition in self.bookmarks.partitions() {
+            self.purges.request(partition);
         }
         Ok(())
     }
@@ -87,7 +92,12 @@ impl CopyProtocol {
             copy.id.update(offsets);
             self.checks.offsets_moved = true;
         }
-        self.purges.end_check(|partition| missing.contains(partition) && !self.owned.contains_key(partition));
+        // Shelved entries have had another owner, which is the one that keeps them.
+        self.purges.end_check(|partition| {
+            missing.contains(partition)
+                && !self.owned.contains_key(partition)
+                && !self.bookmarks.is_shelved(partition)
+        });
         for orphan in self.purges.orphans() {
             // Its entries were passed over while they seemed to be another worker's.
             ledger.next_due.insert(orphan.clone(), 0);
@@ -120,6 +130,7 @@ impl CopyProtocol {
             owned.is_rewriting |= owned.restore.is_none();
             owned.restore = Some(Restore::default());
             owned.epoch = None;
+            owned.following = None;
         }
         self.purges.check_again();
         self.adopt_copy(ledger)
@@ -157,6 +168,7 @@ impl CopyProtocol {
 
     /// Makes the disk the truth. The new copy may have some entries even so, which is why removals must reach it.
     fn forget_what_was_copied(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
+        self.drop_bookmarks(ledger)?;
         let mut floor = self.checks.epoch_floor;
         ledger.rewrite_all(|state| {
             floor = floor.max(state.copy_epoch.unwrap_or(0));

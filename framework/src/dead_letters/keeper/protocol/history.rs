@@ -23,6 +23,16 @@ pub(super) struct History {
 }
 
 impl History {
+    /// For a read that starts behind the fence of this epoch.
+    pub(super) fn after(epoch: u64) -> Self {
+        Self { fence: epoch, highest: epoch, ..Self::default() }
+    }
+
+    /// Whether an owner wrote under this epoch after another had fenced it.
+    pub(super) fn is_late(&self, epoch: u64) -> bool {
+        epoch < self.fence
+    }
+
     pub(super) fn highest_epoch(&self) -> u64 {
         self.highest
     }

@@ -2,26 +2,31 @@
 //!
 //! - [`outbox`] sends each round's changes, while the worker holds the lease.
 //! - [`restoring`] rebuilds a partition for a new owner, and fences the owners before it.
+//! - [`following`] keeps the owner's place in the copy, and [`bookmarks`] let the next restore start there.
 //! - [`checking`] notices that the copy was deleted, and [`purging`] drops from the disk what the copy has.
 //!
 //! Without a copy it has no partitions and asks for nothing. It then only notes which changes a copy has missed.
 
+mod bookmarks;
 mod checking;
+mod following;
 mod history;
 mod outbox;
 mod purging;
 mod restoring;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::Instant;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
 
+use self::bookmarks::Bookmarks;
 use self::checking::Checks;
+use self::following::Following;
 use self::outbox::Outbox;
 use self::purging::Purges;
 use self::restoring::Restore;
 use super::ledger::Ledger;
 use super::{Assignment, Now, Output, Rules, Scope};
-use crate::dead_letters::copy::{CopyAnswer, CopyRules};
+use crate::dead_letters::copy::{CopyAnswer, CopyRecord, CopyRules};
 use crate::dead_letters::format::State;
 use crate::model::LogId;
 use crate::{Error, RecordId, TopicPartition};
@@ -40,6 +45,10 @@ pub(super) struct CopyProtocol {
     outbox: Outbox,
     checks: Checks,
     purges: Purges,
+    bookmarks: Bookmarks,
+    /// The owned partitions whose bookmarks are missing, or have moved.
+    unmarked: BTreeSet<TopicPartition>,
+    next_follow: Option<Instant>,
     /// These never wait for the round's end, since the round may be waiting for their answers.
     outputs: VecDeque<Output>,
 }
@@ -53,6 +62,8 @@ struct Claim {
     /// The epoch under which it writes to the copy, once its fence stands.
     epoch: Option<u64>,
     restore: Option<Restore>,
+    /// Its place in the copy, from the same time on.
+    following: Option<Following>,
     /// Whether its records already run, and the restore is only to fill a new copy.
     is_rewriting: bool,
 }
@@ -60,7 +71,8 @@ struct Claim {
 impl CopyProtocol {
     pub(super) fn open(ledger: &mut Ledger, rules: &Rules) -> Result<Self, Error> {
         let Rules { group, strict, consuming, copy, .. } = rules.clone();
-        let mut protocol = Self { rules: copy, group, strict, consuming, ..Self::default() };
+        let bookmarks = Bookmarks::load(ledger)?;
+        let mut protocol = Self { rules: copy, group, strict, consuming, bookmarks, ..Self::default() };
         protocol.adopt_copy(ledger)?;
         Ok(protocol)
     }
@@ -72,7 +84,7 @@ impl CopyProtocol {
             self.purges.request(partition.clone());
             self.owned.insert(
                 partition,
-                Claim { assignment, start, log, epoch: None, restore, is_rewriting: false },
+                Claim { assignment, start, log, epoch: None, restore, following: None, is_rewriting: false },
             );
         }
     }
@@ -100,10 +112,14 @@ impl CopyProtocol {
         Vec::new()
     }
 
-    /// Does a round's share of the purges, and asks for the check that new ones wait for.
-    pub(super) fn purge(&mut self, ledger: &mut Ledger, now: Now) -> Result<(), Error> {
-        self.check_if_due(now);
-        self.purges.run(ledger)
+    /// Tells whoever restores these partitions before Kafka has compacted them to scrub its own disk too.
+    pub(super) fn announce_erasure(&mut self) {
+        let fenced = self.owned.iter().filter(|(_, claim)| claim.epoch.is_some());
+        self.outbox.extras.extend(fenced.map(|(partition, _)| CopyRecord::Erasure(partition.clone())));
+    }
+
+    pub(super) fn keeps_removed_entries_for(&self) -> Option<Duration> {
+        self.rules.as_ref()?.compaction.keeps_removed_entries_for()
     }
 
     pub(super) fn poll_output(&mut self) -> Option<Output> {
@@ -117,10 +133,12 @@ impl CopyProtocol {
 
     /// Whether another round would get further without an answer from Kafka.
     pub(super) fn has_work(&self) -> bool {
-        !self.reads.is_empty()
-            || !self.outbox.extras.is_empty()
-            || self.purges.has_work()
-            || self.can_restore()
+        !self.reads.is_empty() || self.purges.has_work() || self.can_restore()
+    }
+
+    /// Whether a restore or a purge is changing the disk.
+    pub(super) fn is_rebuilding(&self) -> bool {
+        self.purges.has_work() || self.owned.values().any(|claim| claim.restore.is_some())
     }
 
     /// Whether this worker answers for the entry. One that the copy has belongs to its partition's owner, if there
@@ -151,6 +169,10 @@ impl CopyProtocol {
     /// Whether the partition's changes have yet to reach a new copy, which gets them with its upload.
     pub(super) fn is_rewriting(&self, partition: &TopicPartition) -> bool {
         self.owned.get(partition).is_some_and(|owned| owned.is_rewriting)
+    }
+
+    pub(super) fn is_shelved(&self, partition: &TopicPartition) -> bool {
+        self.bookmarks.is_shelved(partition)
     }
 
     pub(super) fn is_orphan(&self, partition: &TopicPartition) -> bool {

@@ -17,25 +17,61 @@ pub(super) struct Outbox {
     changed: BTreeMap<RecordId, Option<u64>>,
     /// Those of them that were parked from the log in this round.
     parked: BTreeSet<RecordId>,
-    /// Records for the next round that stand for no changed entry: reservations, fences, and tombstones for old keys.
+    /// By lane, the entries whose replays have succeeded in this round, in their order.
+    succeeded: BTreeMap<u64, Vec<RecordId>>,
+    /// Records for the next round that stand for no changed entry, such as fences.
     pub(super) extras: Vec<CopyRecord>,
     flush: Option<Flush>,
     /// When the last commit that the group accepted was sent.
     pub(super) confirmed: Option<Instant>,
 }
 
-/// A round's write to the copy.
+/// A round's write to the copy. Of a write that fails, any records may have arrived, so it has two parts.
 #[derive(Debug, Default)]
 struct Flush {
     /// The records, until they are sent.
     records: Vec<CopyRecord>,
-    /// The places of the reservations and fences among those sent, which restores wait for.
-    awaited: Vec<(usize, TopicPartition)>,
-    sent: bool,
+    /// Those that may go only once Kafka has all the others.
+    later: Vec<CopyRecord>,
+    sent: Option<Sent>,
     offsets: Option<Vec<i64>>,
 }
 
+#[derive(Debug)]
+struct Sent {
+    at: Now,
+    /// Each record's partition, unless that has left since.
+    records: Vec<Option<(TopicPartition, Purpose)>>,
+}
+
+impl Flush {
+    fn part(&mut self, is_later: bool) -> &mut Vec<CopyRecord> {
+        if is_later { &mut self.later } else { &mut self.records }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Purpose {
+    Reservation,
+    Fence,
+    Other,
+}
+
+impl Purpose {
+    fn of(record: &CopyRecord) -> Self {
+        match record {
+            CopyRecord::Fence { .. } => Self::Fence,
+            _ if record.is_reservation() => Self::Reservation,
+            _ => Self::Other,
+        }
+    }
+}
+
 impl Outbox {
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     pub(super) fn acknowledge(&mut self, offsets: Vec<i64>) {
         self.flush.as_mut().expect("records were sent").offsets = Some(offsets);
     }
@@ -63,6 +99,13 @@ impl CopyProtocol {
         self.outbox.parked.insert(id.clone());
     }
 
+    /// The entry is about to be removed, since its replay has succeeded.
+    pub(crate) fn note_succeeded(&mut self, id: &RecordId, state: &State) {
+        if let Some(lane) = state.ordered_lane() {
+            self.outbox.succeeded.entry(lane).or_default().push(id.clone());
+        }
+    }
+
     /// Removes an entry for good, here and in the copy, which lets the next of its lane go.
     pub(crate) fn remove_for_good(
         &mut self,
@@ -80,6 +123,7 @@ impl CopyProtocol {
 
     /// Changes an entry, and sees to it that the copy follows: in this round, or once its partition is owned.
     pub(crate) fn edit(&mut self, ledger: &mut Ledger, mut edit: Edit) -> Result<(), Error> {
+        self.bookmarks.set(ledger, edit.id.source(), None)?;
         let copied_under = edit.old.and_then(|old| old.copy_epoch);
         let removal = Table::Removed.of(edit.id);
         let in_copy = match edit.old {
@@ -115,7 +159,10 @@ impl CopyProtocol {
         self.outbox.changed.retain(|id, _| id.source() != partition);
         if let Some(flush) = &mut self.outbox.flush {
             flush.records.retain(|record| record.source() != partition);
-            flush.awaited.retain(|(_, restoring)| restoring != partition);
+            flush.later.retain(|record| record.source() != partition);
+            for sent in flush.sent.iter_mut().flat_map(|sent| &mut sent.records) {
+                sent.take_if(|(source, _)| source == partition);
+            }
         }
         self.outbox.changed.len() < changes || was_rewriting
     }
@@ -123,52 +170,62 @@ impl CopyProtocol {
     /// Takes back records that must be sent again, which needs the lease again.
     pub(super) fn resend(&mut self, mut records: Vec<CopyRecord>) {
         records.retain(|record| self.owned.contains_key(record.source()));
-        self.outbox.flush = Some(Flush { records, ..Flush::default() });
+        let flush = self.outbox.flush.as_mut().expect("records were sent");
+        flush.records = records;
+        flush.sent = None;
     }
 
     /// Turns the round's changes into records.
     pub(crate) fn fill_outbox(&mut self, ledger: &Ledger) -> Result<(), Error> {
-        let mut records = std::mem::take(&mut self.outbox.extras);
+        let mut flush = Flush { records: std::mem::take(&mut self.outbox.extras), ..Flush::default() };
         let parked = std::mem::take(&mut self.outbox.parked);
-        for id in self.outbox.changed.keys() {
+        // If only the newest success of a lane left the copy, the next owner would repeat earlier ones, and leave the key
+        // in an old state. So it leaves last, and any repeats end with it.
+        let lanes = std::mem::take(&mut self.outbox.succeeded).into_values();
+        let newest: BTreeSet<_> = lanes.filter(|ids| ids.len() > 1).filter_map(|mut ids| ids.pop()).collect();
+        for (id, &earlier) in &self.outbox.changed {
             let entry = match ledger.entries.state(id)? {
-                Some(state) => Some(CopiedEntry {
+                Some(state) => Some(Box::new(CopiedEntry {
                     body: Some(ledger.body(id, &state)?),
                     state: Some(state),
                     parked: parked.contains(id),
-                }),
+                })),
                 None => None,
             };
             let epoch = self.epoch(id.source()).expect("only attached partitions have changes");
-            records.push(CopyRecord::Entry { id: id.clone(), epoch, entry: entry.map(Box::new) });
+            let old_key = earlier.filter(|&earlier| earlier != epoch);
+            let old_key = old_key.map(|epoch| CopyRecord::Entry { id: id.clone(), epoch, entry: None });
+            let (goes_last, stays) = (newest.contains(id), entry.is_some());
+            flush.part(goes_last).push(CopyRecord::Entry { id: id.clone(), epoch, entry });
+            // Were the old key deleted before Kafka has the new one, a crash could leave the copy with neither.
+            flush.part(goes_last || stays).extend(old_key);
         }
-        if !records.is_empty() {
-            self.outbox.flush = Some(Flush { records, ..Flush::default() });
+        if !flush.records.is_empty() || !flush.later.is_empty() {
+            self.outbox.flush = Some(flush);
         }
         Ok(())
     }
 
     /// Sends the round's records once the lease allows, and takes note once Kafka has them all.
     pub(crate) fn flush(&mut self, ledger: &mut Ledger, now: Now) -> Result<(), Error> {
-        let has_lease = self.has_lease(now);
-        let Some(flush) = &mut self.outbox.flush else { return Ok(()) };
-        if !flush.sent && flush.records.is_empty() {
-            flush.offsets = Some(Vec::new());
-        } else if !flush.sent && has_lease {
+        let Some(mut flush) = self.outbox.flush.take() else { return Ok(()) };
+        if let Some(offsets) = flush.offsets.take() {
+            self.note_acknowledged(now, flush.sent.take().expect("records were sent"), offsets);
+        }
+        if flush.sent.is_none() && flush.records.is_empty() {
+            flush.records = std::mem::take(&mut flush.later);
+            if flush.records.is_empty() {
+                return self.note_copied(ledger);
+            }
+        }
+        if flush.sent.is_none() && self.has_lease(now) {
             let records = std::mem::take(&mut flush.records);
-            let is_awaited =
-                |record: &CopyRecord| record.is_reservation() || matches!(record, CopyRecord::Fence { .. });
-            let awaited = records.iter().enumerate().filter(|(_, record)| is_awaited(record));
-            flush.awaited = awaited.map(|(place, record)| (place, record.source().clone())).collect();
-            flush.sent = true;
+            let purposes = records.iter().map(|record| Some((record.source().clone(), Purpose::of(record))));
+            flush.sent = Some(Sent { at: now, records: purposes.collect() });
             self.outputs.push_back(Output::Copy(CopyRequest::Produce(records)));
         }
-        let Some(offsets) = flush.offsets.take() else { return Ok(()) };
-        for (place, partition) in std::mem::take(&mut flush.awaited) {
-            self.note_landed(now, &partition, offsets[place]);
-        }
-        self.outbox.flush = None;
-        self.note_copied(ledger)
+        self.outbox.flush = Some(flush);
+        Ok(())
     }
 
     pub(super) fn has_lease(&self, now: Now) -> bool {
@@ -176,12 +233,20 @@ impl CopyProtocol {
         lease.is_some_and(|(copy, confirmed)| now.instant < confirmed + copy.lease)
     }
 
-    fn note_copied(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
-        for (id, earlier) in std::mem::take(&mut self.outbox.changed) {
-            // Kafka has the new key, so the old one can go. Any sooner, a crash could leave the copy with neither.
-            if let Some(epoch) = earlier.filter(|&earlier| Some(earlier) != self.epoch(id.source())) {
-                self.outbox.extras.push(CopyRecord::Entry { id: id.clone(), epoch, entry: None });
+    fn note_acknowledged(&mut self, now: Now, sent: Sent, offsets: Vec<i64>) {
+        for (record, offset) in sent.records.into_iter().zip(offsets) {
+            let Some((partition, purpose)) = record else { continue };
+            self.follow_write(sent.at, &partition, offset);
+            if purpose != Purpose::Other && self.is_restoring(&partition) {
+                self.note_landed(now, &partition, offset);
+            } else if purpose == Purpose::Other {
+                self.plan_nudge(now, &partition);
             }
+        }
+    }
+
+    fn note_copied(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
+        for id in std::mem::take(&mut self.outbox.changed).into_keys() {
             if let Some(state) = ledger.entries.state(&id)?.filter(|state| state.unsynced) {
                 ledger.apply(Edit::update(&id, &state, |state| state.unsynced = false))?;
             }

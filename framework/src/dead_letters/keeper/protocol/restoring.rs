@@ -1,10 +1,14 @@
 //! A new owner rebuilds a partition's entries from the topic copy, and fences the owners before it.
 //!
 //! It drops what it had, reads the copy to its end, reserves an epoch above all that it saw, proves that it is
-//! still a member, writes a fence, reads on to that fence, and uploads what the copy lacks.
+//! still a member, writes a fence, reads on to that fence, and uploads what the copy lacks. With a
+//! [bookmark](super::bookmarks) it drops nothing, and reads from there.
 
+use std::num::NonZeroU64;
 use std::time::Instant;
 
+use super::bookmarks::Bookmark;
+use super::following::Following;
 use super::history::History;
 use super::{Assignment, CopyProtocol, Now, Output};
 use crate::dead_letters::copy::{CopiedEntry, CopyAnswer, CopyRecord, CopyRequest};
@@ -23,6 +27,14 @@ pub(super) struct Restore {
     history: History,
     /// The next offset of the copy to read.
     position: i64,
+    /// When its last read was asked for.
+    last_read: Option<Now>,
+    /// Whether it began at a bookmark.
+    is_resumed: bool,
+    /// Whether such a restore has met what only the whole history can settle, such as a late write.
+    must_start_over: bool,
+    /// Whether it has removed an entry, whose bytes are then still in the files.
+    has_removed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,6 +72,25 @@ impl CopyProtocol {
         self.restores().any(|(_, step)| matches!(step, Step::Uploading { .. }))
     }
 
+    pub(crate) fn is_uploading(&self) -> bool {
+        self.outbox.has_changes() && self.can_restore()
+    }
+
+    /// Has the partition's restore go on from its bookmark.
+    pub(super) fn resume(
+        &mut self,
+        ledger: &mut Ledger,
+        partition: &TopicPartition,
+        from: Bookmark,
+    ) -> Result<(), Error> {
+        let history = History::after(from.epoch);
+        *self.restore_of(partition) =
+            Restore { history, position: from.position, is_resumed: true, ..Restore::default() };
+        self.bookmarks.set(ledger, partition, None)?;
+        // Replays that came back after the partition had left could not change their entries.
+        ledger.take_back_all(Table::Out.key().partition(partition).all())
+    }
+
     /// Takes each restore as far as it goes without an answer from Kafka. Returns the partitions whose records
     /// can now start.
     pub(crate) fn restore(
@@ -74,7 +105,7 @@ impl CopyProtocol {
         for (partition, step) in steps {
             match step {
                 Step::Purging if !self.purges.is_pending(&partition) => {
-                    self.read_on(&partition, Step::Reading)
+                    self.read_on(now, &partition, Step::Reading)
                 }
                 Step::AwaitingLease { epoch } if self.has_lease(now) => {
                     self.outbox.extras.push(CopyRecord::reservation(&partition, epoch));
@@ -106,50 +137,82 @@ impl CopyProtocol {
         Ok(restored)
     }
 
-    /// Takes in what has been read of the copy since the last round, unless it was for an earlier assignment.
-    pub(crate) fn take_reads(&mut self, ledger: &mut Ledger, now: Now) -> Result<(), Error> {
+    /// Takes in what has been read of the copy since the last round, unless it was for an earlier assignment. Returns
+    /// whether that may have brought erased records to the disk.
+    pub(crate) fn take_reads(&mut self, ledger: &mut Ledger, now: Now) -> Result<bool, Error> {
+        let mut needs_scrub = false;
         while let Some(answer) = self.reads.pop_front() {
             match answer {
                 CopyAnswer::Page(assignment, records) if self.awaits_read(&assignment) => {
-                    self.rebuild(ledger, now, records)?
+                    needs_scrub |= self.rebuild(ledger, now, &assignment.partition, records)?
+                }
+                CopyAnswer::Page(assignment, records) if self.is_current(&assignment) => {
+                    self.follow_page(ledger, &assignment.partition, &records)?
                 }
                 CopyAnswer::ReadEnd(assignment, end) if self.awaits_read(&assignment) => {
                     self.end_read(now, &assignment, end)
+                }
+                CopyAnswer::ReadEnd(assignment, end) if self.is_current(&assignment) => {
+                    self.follow_end(&assignment.partition, end)
                 }
                 CopyAnswer::ReadPaused(resume) => _ = resume.send(()),
                 _ => {}
             }
         }
-        Ok(())
+        Ok(needs_scrub)
     }
 
-    fn rebuild(&mut self, ledger: &mut Ledger, now: Now, records: Vec<CopyRecord>) -> Result<(), Error> {
+    /// Returns whether an operator has erased entries that this restore has had on the disk.
+    fn rebuild(
+        &mut self,
+        ledger: &mut Ledger,
+        now: Now,
+        partition: &TopicPartition,
+        records: Vec<CopyRecord>,
+    ) -> Result<bool, Error> {
+        let mut needs_scrub = false;
         for record in records {
+            let restore = self.restore_of(partition);
+            if let CopyRecord::Entry { epoch, entry: Some(_), .. } = record {
+                restore.must_start_over |= restore.is_resumed && restore.history.is_late(epoch);
+            }
             match record {
-                CopyRecord::Fence { partition, epoch } => {
-                    self.restore_of(&partition).history.note_fence(epoch)
-                }
+                _ if restore.must_start_over => break,
+                CopyRecord::Fence { epoch, .. } => restore.history.note_fence(epoch),
                 CopyRecord::Source { .. } => {}
+                CopyRecord::Erasure(_) => needs_scrub |= restore.has_removed,
                 CopyRecord::Entry { id, epoch, entry } => {
                     self.rebuild_entry(ledger, now, &id, epoch, entry)?
                 }
             }
         }
-        Ok(())
+        Ok(needs_scrub)
     }
 
     fn end_read(&mut self, now: Now, assignment: &Assignment, end: i64) {
         let floor = self.checks.epoch_floor;
-        let restore = self.restore_of(&assignment.partition);
+        let claim = self.owned.get_mut(&assignment.partition).expect("the partition is restoring");
+        let restore = claim.restore.as_mut().expect("the partition is restoring");
         restore.position = end;
         match restore.step {
+            _ if restore.must_start_over => {
+                *restore = Restore { has_removed: restore.has_removed, ..Restore::default() };
+                self.purges.request(assignment.partition.clone());
+            }
             ref step @ Step::ReadingToFence { fence, .. } if end <= fence => {
                 let step = step.clone();
-                self.read_on(&assignment.partition, step);
+                self.read_on(now, &assignment.partition, step);
             }
             Step::ReadingToFence { epoch, .. } if epoch >= restore.history.highest_epoch() => {
-                restore.step = Step::Uploading { last: None };
-                self.owned.entry(assignment.partition.clone()).and_modify(|owned| owned.epoch = Some(epoch));
+                // Beside a bookmark the disk has no news for the copy, and each removal has let the next entry go. That
+                // leaves only the entries that the commit has not passed.
+                let passed = claim.start.filter(|&start| restore.is_resumed && start > 0);
+                let last = passed
+                    .map(|start| RecordId::new(assignment.partition.clone(), start - 1, NonZeroU64::MAX));
+                restore.step = Step::Uploading { last };
+                claim.epoch = Some(epoch);
+                claim.following = restore.last_read.map(|read| Following::new(read, end));
+                self.plan_nudge(now, &assignment.partition);
             }
             _ => {
                 // Compaction can replace a fence with a late and lower one, but the copy's end never falls.
@@ -172,7 +235,12 @@ impl CopyProtocol {
                 self.outputs.push_back(Output::Event(StoreEvent::WantsCommit));
             }
             // Kafka does not always say where a record that was sent twice lies. The read then goes to the end.
-            Step::Fencing { epoch } => self.read_on(partition, Step::ReadingToFence { epoch, fence: offset }),
+            Step::Fencing { epoch } => {
+                let restore = self.restore_of(partition);
+                // The copy has lost its end, and other owners may have written where the bookmark skips.
+                restore.must_start_over |= restore.is_resumed && (0..restore.position).contains(&offset);
+                self.read_on(now, partition, Step::ReadingToFence { epoch, fence: offset })
+            }
             _ => {}
         }
     }
@@ -212,6 +280,7 @@ impl CopyProtocol {
             (None, local) if history.accepts_removal(id, epoch, current) => {
                 let Some(local) = local else { return Ok(()) };
                 edit = Edit::remove(id, local);
+                self.restore_of(id.source()).has_removed = true;
             }
             _ => return Ok(()),
         }
@@ -284,12 +353,14 @@ impl CopyProtocol {
         let awaits_start = self.consuming && !owned.is_rewriting;
         owned.restore = None;
         owned.is_rewriting = false;
+        self.unmarked.insert(partition.clone());
         awaits_start.then_some(partition)
     }
 
-    fn read_on(&mut self, partition: &TopicPartition, step: Step) {
+    fn read_on(&mut self, now: Now, partition: &TopicPartition, step: Step) {
         let restore = self.restore_of(partition);
         restore.step = step;
+        restore.last_read = Some(now);
         let from = restore.position;
         let read = CopyRequest::Read(self.owned[partition].assignment.clone(), from);
         self.outputs.push_back(Output::Copy(read));
@@ -300,9 +371,11 @@ impl CopyProtocol {
     }
 
     fn awaits_read(&self, assignment: &Assignment) -> bool {
-        self.owned
-            .get(&assignment.partition)
-            .is_some_and(|owned| owned.assignment == *assignment && owned.restore.is_some())
+        self.is_current(assignment) && self.is_restoring(&assignment.partition)
+    }
+
+    fn is_current(&self, assignment: &Assignment) -> bool {
+        self.owned.get(&assignment.partition).is_some_and(|owned| owned.assignment == *assignment)
     }
 
     fn restore_of(&mut self, partition: &TopicPartition) -> &mut Restore {

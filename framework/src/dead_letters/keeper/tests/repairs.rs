@@ -5,12 +5,12 @@ use futures_util::FutureExt;
 use super::*;
 use crate::dead_letters::change::Change;
 use crate::dead_letters::format::State;
-use crate::dead_letters::repair::{Correction, DeadLetter, Discard, Filter, Outcome, Replay};
+use crate::dead_letters::repair::{Correction, Count, DeadLetter, Discard, Filter, GroupBy, Outcome, Replay};
 use crate::dead_letters::{Channel, Store};
 
 impl Owner {
     /// The same disk, as a command opens it while the worker is stopped.
-    fn stop(self) -> Self {
+    pub(super) fn stop(self) -> Self {
         Self::open(self.disk, Rules { consuming: false, copy: None, ..rules() })
     }
 
@@ -64,17 +64,13 @@ impl Owner {
         self.now.millis = i64::from(life) * 1000;
     }
 
-    fn state(&self, record: &Record) -> State {
+    pub(super) fn state(&self, record: &Record) -> State {
         self.keeper.ledger.state(&record.id()).unwrap()
     }
 
     fn lane(&self) -> Vec<i64> {
         self.keeper.ledger.entries.lane(1).map(|id| id.unwrap().offset()).collect()
     }
-}
-
-fn at(offset: i64) -> Record {
-    Record::builder("orders").offset(offset).build()
 }
 
 /// The record at this offset, as exported in that life of the topic.
@@ -208,7 +204,7 @@ fn a_partition_that_is_being_restored_is_never_shown_in_part() {
         let (list, export, stats, import) = tokio::join!(
             store.list(Filter::all(), None, 1),
             store.export(Filter::ids([record().id()]), None, 1),
-            store.stats(Filter::all()),
+            store.count(Count::default()),
             store.import(vec![letter]),
         );
         [list.err(), export.err(), stats.err(), import.err()]
@@ -219,7 +215,7 @@ fn a_partition_that_is_being_restored_is_never_shown_in_part() {
     }
 
     let other = Filter { partition: Some(1), ..Filter::default() };
-    owner.ask(copy, async |store| store.stats(other).await).unwrap();
+    owner.ask(copy, async |store| store.count(Count::new(other, GroupBy::Error)).await).unwrap();
     // `pawl dlq replay` watches with this, and must neither fail nor take the entry for one that succeeded.
     let found = owner.ask(copy, async |store| store.find(vec![record().id()]).await).unwrap();
     assert_eq!(found.elsewhere, [record().id()]);

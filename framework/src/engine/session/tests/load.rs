@@ -203,7 +203,7 @@ fn permanent_failures_never_trip_it() {
 fn failed_replays_never_trip_it() {
     let mut rig = Rig::new(1, 1000, Settings::for_tests());
     for offset in 0..300 {
-        let due = Due { calls: 0, replay: 1, suspect: false, needs_owner: false };
+        let due = Due { calls: 0, replay: 1, ..Due::default() };
         rig.bench.session.take_due(rig.bench.now, rig.record(0, offset), None, due);
     }
     // The replays fill the buffer, so the first hundred calls are all theirs.

@@ -6,6 +6,7 @@ macro_rules! has {
     };
 }
 
+mod followers;
 mod group;
 mod load;
 mod records;
@@ -286,7 +287,7 @@ fn an_entry_of_the_copy_is_replayed_only_under_a_lease() {
         bench.poll();
         bench.now += age;
         bench.answer_commit(CommitOutcome::Accepted);
-        let due = Due { calls: 1, replay: 1, suspect: false, needs_owner: true };
+        let due = Due { calls: 1, replay: 1, needs_owner: true, ..Due::default() };
         bench.session.take_due(bench.now, record(FIRST, 0, Some(0)), None, due);
         assert_eq!(bench.poll().len(), jobs);
     }

@@ -3,7 +3,7 @@
 use super::*;
 
 fn due() -> Due {
-    Due { calls: 1, replay: 1, suspect: false, needs_owner: true }
+    Due { calls: 1, replay: 1, needs_owner: true, ..Due::default() }
 }
 
 /// Owns the first partition, whose next so many records must run alone.
