@@ -43,6 +43,22 @@ groups:
         annotations:
           summary: "Every call of {{ $labels.group }} fails."
 
+      - alert: PawlTenantFailing
+        expr: max by (group) (pawl_tenants{state="failing"}) > 0
+        for: 30m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The calls of a tenant of {{ $labels.group }} fail or hang."
+
+      - alert: PawlBacklogInKafka
+        expr: |
+          max by (group) (pawl_backlog_in_kafka) == 1
+          and max by (group) (pawl_tenants{state!~"busy|behind"}) > 0
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: "Tenants of {{ $labels.group }} wait behind the backlog of one that is held back."
+
       - alert: PawlCommitsFailing
         expr: pawl_commits_failing == 1
         for: 5m

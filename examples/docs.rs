@@ -7,6 +7,9 @@ mod readme {}
 #[doc = include_str!("../docs/guide.md")]
 mod guide {}
 
+#[doc = include_str!("../docs/tenants.md")]
+mod tenants {}
+
 #[doc = include_str!("../docs/testing-handlers.md")]
 mod testing_handlers {}
 

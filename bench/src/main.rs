@@ -5,6 +5,7 @@ mod compare;
 mod contend;
 mod process;
 mod store;
+mod tenants;
 
 use clap::Parser;
 
@@ -21,6 +22,9 @@ enum Benchmark {
     /// The dead-letter store
     #[command(subcommand)]
     Store(store::Benchmark),
+    /// Tenants, and the adaptive limit
+    #[command(subcommand)]
+    Tenants(tenants::Benchmark),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -29,5 +33,6 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Contend(args) => contend::run(args),
         Benchmark::Broker(args) => broker::run(args),
         Benchmark::Store(benchmark) => store::run(benchmark),
+        Benchmark::Tenants(benchmark) => tenants::run(benchmark),
     }
 }

@@ -37,9 +37,9 @@ enum Command {
     /// Show each partition's lag, and the record that holds its commit back
     Status(status::Args),
     /// Let a running worker start no more calls; it keeps its partitions
-    Pause(steer::Args),
+    Pause(steer::SteerArgs),
     /// End a pause
-    Resume(steer::Args),
+    Resume(steer::SteerArgs),
     /// Change a running worker's concurrency or rate limit
     Tune(steer::TuneArgs),
     /// Make a stuck record a dead letter, so that the commit can pass it

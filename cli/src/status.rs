@@ -1,5 +1,7 @@
 //! `pawl status`
 
+mod tenants;
+
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
@@ -87,8 +89,11 @@ async fn print(fleet: &Fleet, json: bool) -> Result<()> {
 
 fn print_text(member: &Member, status: &Status) -> Result<()> {
     let Status { counts, dead_letters: stored, .. } = status;
-    let (running, concurrency, buffered) =
-        (status.running, status.concurrency, ByteSize(status.buffered_bytes as u64));
+    let (running, buffered) = (status.running, ByteSize(status.buffered_bytes as u64));
+    let concurrency = match status.adaptive_limit {
+        Some(limit) => format!("{limit} (adaptive, up to {})", status.concurrency),
+        None => status.concurrency.to_string(),
+    };
     let lines = [
         format!(
             "{}{} is {}, with a lag of {}",
@@ -101,7 +106,10 @@ fn print_text(member: &Member, status: &Status) -> Result<()> {
         format!("Buffered      {} in {buffered}", count(status.buffered_records, "record")),
         format!(
             "Since start   {} succeeded, {} retried, {} parked, {} replayed",
-            counts.succeeded, counts.retried, counts.parked, counts.replayed
+            counts.succeeded + counts.deferred_succeeded,
+            counts.retried,
+            counts.parked,
+            counts.replayed
         ),
         format!(
             "Dead letters  {} waiting, {} held, {} exhausted",
@@ -109,6 +117,12 @@ fn print_text(member: &Member, status: &Status) -> Result<()> {
         ),
     ];
     lines.iter().try_for_each(|line| output::line(escape(line)))?;
+    if let Some(tenants) = &status.tenants {
+        output::line(format_args!("Tenants       {}", tenants::summary(tenants, stored.deferred)))?;
+        tenants::print(tenants)?;
+    } else if stored.deferred > 0 {
+        output::line(format_args!("Deferred      {}", count(stored.deferred, "record")))?;
+    }
     if status.partitions.is_empty() {
         return output::line("It has no partitions.");
     }
@@ -122,6 +136,7 @@ fn condition(status: &Status) -> String {
         (status.stopping, "stopping"),
         (status.paused, "paused"),
         (status.outage, "in an outage (the circuit breaker is open)"),
+        (status.isolating, "running records alone to find one that kills it (`pawl resume` ends that)"),
         (status.commits_failing, "failing to commit"),
         (status.store_full, "out of room for dead letters"),
     ];

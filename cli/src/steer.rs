@@ -18,6 +18,15 @@ pub struct Args {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct SteerArgs {
+    /// Only this tenant, as `pawl status` names it; '' for the records that have none
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    #[command(flatten)]
+    common: Args,
+}
+
+#[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("setting").required(true).multiple(true))]
 pub struct TuneArgs {
     /// The most calls that each worker runs at once
@@ -27,7 +36,7 @@ pub struct TuneArgs {
     #[arg(long, visible_alias = "rate-limit", value_name = "N", group = "setting", value_parser = parse_rate)]
     rate: Option<Rate>,
     #[command(flatten)]
-    common: Args,
+    steer: SteerArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -42,23 +51,43 @@ pub struct ParkArgs {
 #[derive(Clone, Debug)]
 struct Rate(Option<f64>);
 
-pub async fn pause(args: Args) -> Result<()> {
+pub async fn pause(SteerArgs { tenant, common }: SteerArgs) -> Result<()> {
     let paused =
-        |status: &Status| format!("Paused, with {} still running.", output::count(status.running, "call"));
-    args.steer(async |client| client.pause().await, paused).await
-}
-
-pub async fn resume(args: Args) -> Result<()> {
-    args.steer(async |client| client.resume().await, |_| "Resumed.".into()).await
-}
-
-pub async fn tune(args: TuneArgs) -> Result<()> {
-    let mut tune = Tune::default();
-    (tune.concurrency, tune.rate_limit) = (args.concurrency, args.rate.map(|rate| rate.0));
-    let tuned = |status: &Status| {
-        format!("Concurrency {}, {}, until the worker restarts.", status.concurrency, status::rate(status))
+        |running| format!("Paused{}, with {} still running.", named(&tenant), output::count(running, "call"));
+    let Some(name) = &tenant else {
+        return common.steer(async |client| client.pause().await, |status| paused(status.running)).await;
     };
-    args.common.steer(async |client| client.tune(tune.clone()).await, tuned).await
+    let running = |status: &Status| {
+        let mut listed = status.tenants.iter().flat_map(|tenants| &tenants.listed);
+        listed.find(|tenant| tenant.name == *name).map_or(0, |tenant| tenant.running)
+    };
+    common.steer(async |client| client.pause_tenant(name).await, |status| paused(running(status))).await
+}
+
+pub async fn resume(SteerArgs { tenant, common }: SteerArgs) -> Result<()> {
+    let resume = async |client: &Client| match &tenant {
+        Some(name) => client.resume_tenant(name).await,
+        None => client.resume().await,
+    };
+    common.steer(resume, |_| format!("Resumed{}.", named(&tenant))).await
+}
+
+pub async fn tune(
+    TuneArgs { concurrency, rate, steer: SteerArgs { tenant, common } }: TuneArgs,
+) -> Result<()> {
+    let mut tune = Tune::default();
+    tune.tenant = tenant.clone();
+    tune.concurrency = concurrency;
+    tune.rate_limit = rate.map(|rate| rate.0);
+    let tuned = |status: &Status| match tenant {
+        Some(_) => format!("Tuned{}, until the worker restarts.", named(&tenant)),
+        None => format!(
+            "Concurrency {}, {}, until the worker restarts.",
+            status.concurrency,
+            status::rate(status)
+        ),
+    };
+    common.steer(async |client| client.tune(tune.clone()).await, tuned).await
 }
 
 pub async fn park(ParkArgs { record, common }: ParkArgs) -> Result<()> {
@@ -94,6 +123,10 @@ impl Args {
         };
         self.target.run(Need::RunningWorker, steer).await
     }
+}
+
+fn named(tenant: &Option<String>) -> String {
+    tenant.as_ref().map_or_else(String::new, |name| format!(" the tenant \"{}\"", escape(name)))
 }
 
 fn parse_rate(text: &str) -> Result<Rate, String> {

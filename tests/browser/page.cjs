@@ -167,6 +167,17 @@ async function changeOneKind(page) {
   await see(page, "#letter-count", /^1 /);
 }
 
+/** @param {Page} page */
+async function pauseAndResumeTheTenantThatHangs(page) {
+  await see(page, "#verdict", `The calls of ${markup} fail or hang.`);
+  const row = page.locator("#tenants tr", { hasText: markup });
+  await row.getByRole("button", { name: "Pause" }).click();
+  await confirm(page, "Pause");
+  await see(page, "#tenant-count", "1 paused");
+  await row.getByRole("button", { name: "Resume" }).click();
+  await see(page, "#tenant-count", "1 failing");
+}
+
 async function main() {
   const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
   const browser = await chromium.launch({ executablePath, args: FLAGS });
@@ -190,6 +201,7 @@ async function main() {
         turnPages,
         correctByKeyboard,
         readMarkupAndDiscardIt,
+        pauseAndResumeTheTenantThatHangs,
         parkTheStuckRecord,
         changeOnlyWhatWasCounted,
         discardBeforeTheReplay,

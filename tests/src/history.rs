@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use pawl::config::Ordering;
 use pawl::{Record, TopicPartition};
@@ -33,6 +33,8 @@ pub struct History {
     pub parked: Vec<Serial>,
     /// What operators did to single records.
     pub commands: Commands,
+    /// The records that no other tenant's trouble may delay, each with the time at which Kafka had it.
+    pub healthy: Vec<(Serial, Duration)>,
 }
 
 /// The records that operators' commands have changed, each with how many events came before the command was sent.
@@ -72,6 +74,8 @@ pub struct Run {
     pub ordering: Ordering,
     /// Its setting.
     pub max_buffered_bytes: usize,
+    /// Whether it has tenants, whose records it may store without a call.
+    pub has_tenants: bool,
     /// Whether the scenario froze it, evicted it or kept it from committing, after which records may repeat.
     pub disturbed: bool,
     /// Whether it reported that the group had dropped it.

@@ -53,6 +53,17 @@ impl Scenario {
         self.produce_to(self.topic(), inputs)
     }
 
+    /// As [`produce`](Self::produce), for records that the promise [`Fair`](crate::Promise::Fair) covers: nothing is amiss
+    /// but other tenants.
+    pub(crate) fn produce_for_healthy_tenants(
+        &self,
+        inputs: impl IntoIterator<Item = Input>,
+    ) -> Range<Serial> {
+        let serials = self.produce(inputs);
+        self.healthy.lock().extend(serials.clone().map(|serial| (serial, crate::journal::now())));
+        serials
+    }
+
     /// Produces to a topic from [`create_topic`](Self::create_topic).
     pub fn produce_to(&self, topic: &str, inputs: impl IntoIterator<Item = Input>) -> Range<Serial> {
         self.send(&self.producer(&[]), topic, inputs)

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use pawl::admin::{Admin, NewTopic};
@@ -49,6 +50,7 @@ pub struct Scenario {
     pub(crate) logs: Mutex<HashMap<String, u128>>,
     pub(crate) workers: Mutex<Vec<Worker>>,
     pub(crate) commands: Mutex<Commands>,
+    pub(crate) healthy: Mutex<Vec<(Serial, Duration)>>,
     pub(crate) journal: Journal,
     /// Of the group and of the first topic.
     name: String,
@@ -87,6 +89,7 @@ impl Scenario {
             logs: Mutex::default(),
             workers: Mutex::default(),
             commands: Mutex::default(),
+            healthy: Mutex::default(),
             journal: Journal::open(directory.path()),
             settings: Mutex::new(SETTINGS.iter().copied().map(owned).chain(names).collect()),
             promises: Mutex::new(Promise::ALL.into()),
@@ -256,6 +259,11 @@ impl Scenario {
         self.progress().successes
     }
 
+    pub(crate) fn have_succeeded(&self, mut serials: impl Iterator<Item = Serial>) -> bool {
+        let progress = self.progress();
+        serials.all(|serial| progress.succeeded.get(serial) == Some(&true))
+    }
+
     /// How many distinct records have succeeded or been discarded. No record may do both.
     pub(crate) fn finished(&self) -> usize {
         self.successes() + self.commands.lock().discarded.len()
@@ -372,6 +380,7 @@ impl Scenario {
             runs: workers.iter().map(Worker::summary).collect(),
             parked,
             commands: self.commands.lock().clone(),
+            healthy: self.healthy.lock().clone(),
         }
     }
 

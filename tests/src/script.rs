@@ -35,6 +35,8 @@ pub enum Act {
     Hold,
     /// As `Hold`, but blocks its thread meanwhile, and so cannot be cancelled.
     Block,
+    /// Asks for this many milliseconds of quiet, until [`Switch::Released`].
+    Refuse(u64),
     /// Never returns.
     Hang,
 }
@@ -42,7 +44,7 @@ pub enum Act {
 /// Changes what the handler does, while it runs. All start off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
-    /// Ends [`Act::Hold`] and [`Act::Block`].
+    /// Ends [`Act::Hold`], [`Act::Block`] and [`Act::Refuse`].
     Released,
     /// Makes the acts that fail for ever succeed.
     Mended,
@@ -119,6 +121,10 @@ impl Scripted {
                 while !self.is_on(Switch::Released) && self.directories[0].exists() {
                     std::thread::sleep(SWITCH_POLL);
                 }
+            }
+            Act::Refuse(_) if self.is_on(Switch::Released) => {}
+            Act::Refuse(millis) => {
+                return Err(Failure::retry_after(Duration::from_millis(millis), "a scripted refusal"));
             }
             Act::Hang => std::future::pending().await,
         }

@@ -240,6 +240,7 @@ impl Worker {
             concurrency: config.concurrency,
             ordering: config.ordering,
             max_buffered_bytes: config.max_buffered_bytes as usize,
+            has_tenants: config.tenants.from.is_some(),
             disturbed: self.0.disturbed.load(Ordering::Relaxed),
             evicted: self.log().contains(EVICTED),
             ending: self.0.ending.lock().clone().expect("the worker has ended"),

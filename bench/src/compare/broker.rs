@@ -9,6 +9,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use pawl::admin::{Admin, NewTopic};
 use pawl_tests::Proxy;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tempfile::TempDir;
 
 use super::data::Data;
@@ -17,6 +19,8 @@ use crate::process::{self, BrokerProcess, output_of, script};
 /// The tests' settings would have it walk thousands of partitions twice a second. These are Kafka's defaults.
 const QUIET: [&str; 2] =
     ["--set=log.retention.check.interval.ms=300000", "--set=log.cleaner.backoff.ms=15000"];
+/// Enough for the JVM's optimising compiler to take up each method.
+const WARM_UP_COMMITS: i64 = 40_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kafka {
@@ -114,8 +118,8 @@ impl Broker {
 
     fn start_apache(&mut self) -> Result<()> {
         let cluster = self.directory.join("kafka");
-        let mut command = script("scripts/kafka");
-        if cluster.exists() {
+        let (mut command, is_kept) = (script("scripts/kafka"), cluster.exists());
+        if is_kept {
             // This leaves a running node alone.
             command.arg("start-node").arg(&cluster).arg("1");
         } else {
@@ -128,6 +132,23 @@ impl Broker {
         self.address = listeners["PLAINTEXT"].concat();
         self.behind_proxy = listeners["PROXIED"].concat();
         self.process = fs::read_to_string(cluster.join("node-1/pid"))?.parse()?;
+        if is_kept { Ok(()) } else { self.warm_up_commits() }
+    }
+
+    /// A broker in production has long compiled its code. The contenders share the warming of its fetches, but only Pawl
+    /// commits much.
+    fn warm_up_commits(&mut self) -> Result<()> {
+        let topic = self.topic(Data { records: 1000, ..Data::USUAL })?;
+        let mut settings = ClientConfig::new();
+        let consumer: BaseConsumer =
+            settings.set("bootstrap.servers", &self.address).set("group.id", "warm-up").create()?;
+        for offset in 0..WARM_UP_COMMITS {
+            let mut offsets = TopicPartitionList::new();
+            for partition in 0..Data::USUAL.partitions as i32 {
+                offsets.add_partition_offset(&topic, partition, Offset::Offset(offset))?;
+            }
+            consumer.commit(&offsets, CommitMode::Sync)?;
+        }
         Ok(())
     }
 }

@@ -37,7 +37,10 @@ pub(super) struct Choice {
     /// Only those whose last header of this name has this value; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(parse_header))]
     header: Vec<(String, Data)>,
-    /// Only those in this state
+    /// Only those of this tenant
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// Only those in this state. Deferred records are no dead letters, and are left out unless it names them
     #[arg(long, ignore_case = true)]
     state: Option<State>,
     /// Only those with a later record of the same key held behind them
@@ -62,6 +65,7 @@ enum State {
     Waiting,
     Held,
     Exhausted,
+    Deferred,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -92,7 +96,9 @@ impl Choice {
             State::Waiting => EntryState::Waiting,
             State::Held => EntryState::Held,
             State::Exhausted => EntryState::Exhausted,
+            State::Deferred => EntryState::Deferred,
         });
+        filter.tenant = self.tenant.clone();
         filter.superseded = self.superseded;
         filter.error = self.error.clone();
         filter.since = time(self.since)?;

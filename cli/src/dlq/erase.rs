@@ -15,7 +15,13 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 const NO_BOUND: &str = "they are in no file of the store, but Kafka may keep them in the topic copy for any time; set \
                         max.compaction.lag.ms=3600000 on that topic, and restart the workers";
 
-pub(super) async fn run(fleet: &Fleet, filter: Filter, args: discard::Args, manner: Manner) -> Result<()> {
+pub(super) async fn run(
+    fleet: &Fleet,
+    mut filter: Filter,
+    args: discard::Args,
+    manner: Manner,
+) -> Result<()> {
+    filter.deferred_too = true;
     // A store that cannot erase refuses here, before anything is removed.
     ask(fleet, true).await?;
     ensure!(fleet.failures() == 0, "an erasure needs every worker, so nothing was changed");

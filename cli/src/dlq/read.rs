@@ -27,7 +27,7 @@ pub struct ListArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct StatsArgs {
-    /// What to group them by: error, topic or header:NAME
+    /// What to group them by: error, tenant, topic or header:NAME
     #[arg(long, value_name = "WHAT", default_value = "error")]
     by: GroupBy,
 }
@@ -77,29 +77,35 @@ pub(super) async fn stats(fleet: &Fleet, filter: Filter, args: StatsArgs, manner
     let stats: Stats = answers.into_iter().flat_map(|(_, stats)| stats.groups).collect();
     let sum = |of: fn(&StatsGroup) -> u64| stats.groups.iter().map(of).sum::<u64>();
     let (waiting, held, exhausted) = (sum(|it| it.waiting), sum(|it| it.held), sum(|it| it.exhausted));
-    let (total, bytes) = (stats.total(), sum(|it| it.bytes));
+    let (total, deferred, bytes) = (stats.total(), sum(|it| it.deferred), sum(|it| it.bytes));
     if manner.json {
         return output::json(&json!({
-            "total": total, "waiting": waiting, "held": held, "exhausted": exhausted, "bytes": bytes,
-            "groups": stats.groups,
+            "total": total, "waiting": waiting, "held": held, "exhausted": exhausted, "deferred": deferred,
+            "bytes": bytes, "groups": stats.groups,
         }));
     }
-    if total > 0 {
-        let rows = stats.groups.iter().map(|group| {
-            let [total, waiting, held, exhausted] =
-                [group.total(), group.waiting, group.held, group.exhausted].map(|count| count.to_string());
-            [total, waiting, held, exhausted, group_name(group)]
-        });
-        let name = match request.by {
-            GroupBy::Error => "ERROR",
-            GroupBy::Topic => "TOPIC",
-            _ => "VALUE",
-        };
+    let rows = stats.groups.iter().map(|group| {
+        let counts = [group.total(), group.waiting, group.held, group.exhausted, group.deferred];
+        let [total, waiting, held, exhausted, deferred] = counts.map(|count| count.to_string());
+        [total, waiting, held, exhausted, deferred, group_name(group)]
+    });
+    let name = match request.by {
+        GroupBy::Error => "ERROR",
+        GroupBy::Tenant => "TENANT",
+        GroupBy::Topic => "TOPIC",
+        _ => "VALUE",
+    };
+    let mut entries = count(total - deferred, "dead letter");
+    if deferred > 0 {
+        entries += &format!(" and {}", count(deferred, "deferred record"));
+        output::table(["ENTRIES", "WAITING", "HELD", "EXHAUSTED", "DEFERRED", name], rows)?;
+    } else if total > 0 {
+        let rows =
+            rows.map(|[total, waiting, held, exhausted, _, name]| [total, waiting, held, exhausted, name]);
         output::table(["ENTRIES", "WAITING", "HELD", "EXHAUSTED", name], rows)?;
     }
     output::line(format_args!(
-        "{} in {}: {waiting} waiting, {held} held, {exhausted} exhausted.",
-        count(total, "dead letter"),
+        "{entries} in {}: {waiting} waiting, {held} held, {exhausted} exhausted.",
         ByteSize(bytes)
     ))
 }

@@ -61,6 +61,7 @@ fn print(member: &Member, letter: &DeadLetter, hex: bool) -> Result<()> {
     let or_null = |data: &Option<Data>| data.as_ref().map_or_else(|| "(null)".into(), |data| text(&data.0));
     field("Id", Some(&entry.id))?;
     field("Worker", member.url.as_ref())?;
+    field("Tenant", entry.tenant.as_ref())?;
     field("State", Some(state(entry)))?;
     field("Behind", entry.behind.as_ref())?;
     field("Due", entry.due_at)?;

@@ -19,4 +19,5 @@ mod service;
 mod steer;
 mod store;
 mod support;
+mod tenants;
 mod topic;

@@ -115,6 +115,18 @@ fn the_sample_of_format_2_is_read_and_replayed_in_order() {
     read_and_replay(2);
 }
 
+#[test]
+fn the_sample_of_a_tenants_backlog_is_read_and_drains_in_order() {
+    let site = Site::new(ADOPTING);
+    write(&site.store(), &read(&Path::new(SAMPLES).join("store-format-2-deferred")));
+    assert_eq!(dlq(&site, &["export", "--tenant", "acme", "--state", "deferred"]).json().len(), 3);
+    let endpoint = Endpoint::start(|_| ());
+    let _worker = site.forward(&endpoint);
+    wait_for("the backlog", || (endpoint.posts().len() == 3).then_some(()));
+    let bodies = Vec::from_iter(endpoint.posts().into_iter().map(|post| post.body));
+    assert_eq!(bodies, ["corrected", "behind it", ""]);
+}
+
 /// Both samples hold the same entries.
 fn read_and_replay(format: u32) {
     let site = Site::new(ADOPTING);

@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Config, Ordering, Schedule, Secret, Start};
+use super::{Config, Field, Ordering, Schedule, Secret, Start, TenantLimits};
 use crate::{Error, TokenProvider};
 
 /// Builds a [`Config`] in code. The defaults and the meaning of each setting are given with its field.
@@ -44,6 +44,11 @@ impl ConfigBuilder {
     /// Sets [`Config::ordering`].
     pub fn ordering(self, ordering: Ordering) -> Self {
         self.set(|config| config.ordering = ordering)
+    }
+
+    /// Sets [`Config::lane_from`].
+    pub fn lane_from(self, field: Field) -> Self {
+        self.set(|config| config.lane_from = Some(field))
     }
 
     /// Sets [`Config::handler_timeout`].
@@ -119,6 +124,38 @@ impl ConfigBuilder {
     /// Sets [`Breaker::enabled`](super::Breaker::enabled).
     pub fn breaker(self, enabled: bool) -> Self {
         self.set(|config| config.breaker.enabled = enabled)
+    }
+
+    /// Sets [`Tenants::from`](super::Tenants::from).
+    pub fn tenants_from(self, field: Field) -> Self {
+        self.set(|config| config.tenants.from = Some(field))
+    }
+
+    /// Sets [`Tenants::concurrency`](super::Tenants::concurrency).
+    pub fn tenants_concurrency(self, calls: usize) -> Self {
+        self.set(|config| config.tenants.concurrency = Some(calls))
+    }
+
+    /// Sets [`Tenants::rate_limit`](super::Tenants::rate_limit).
+    pub fn tenants_rate_limit(self, records_a_second: f64) -> Self {
+        self.set(|config| config.tenants.rate_limit = Some(records_a_second))
+    }
+
+    /// Sets one tenant's limits in [`Tenants::overrides`](super::Tenants::overrides).
+    pub fn tenant_override(
+        self,
+        tenant: impl Into<String>,
+        concurrency: Option<usize>,
+        rate_limit: Option<f64>,
+    ) -> Self {
+        self.set(|config| {
+            config.tenants.overrides.insert(tenant.into(), TenantLimits { concurrency, rate_limit });
+        })
+    }
+
+    /// Sets [`Adaptive::enabled`](super::Adaptive::enabled).
+    pub fn adaptive(self, enabled: bool) -> Self {
+        self.set(|config| config.adaptive.enabled = enabled)
     }
 
     /// Sets [`Notify::url`](super::Notify::url).

@@ -8,6 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::keys::Value;
+use super::tenants::fold_case;
 use crate::Error;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -15,7 +16,7 @@ const MAX_BYTES: u64 = 1 << 20;
 /// One assignment in a file.
 pub(super) struct Line {
     pub(super) number: usize,
-    /// The section and the key, joined by dots, in lower case.
+    /// The section and the key, joined by dots, in lower case but for a tenant's name.
     pub(super) key: String,
     pub(super) value: Value,
 }
@@ -78,7 +79,7 @@ impl Document<'_> {
     fn flatten(&self, prefix: &str, table: &DeTable<'_>, lines: &mut Vec<Line>) -> Result<(), Error> {
         for (name, value) in table {
             let number = self.line_at(name.span().start);
-            let key = format!("{prefix}{}", name.get_ref().trim().to_lowercase());
+            let key = format!("{prefix}{}", name.get_ref().trim());
             let value = match value.get_ref() {
                 DeValue::Table(inner) => {
                     self.flatten(&format!("{key}."), inner, lines)?;
@@ -90,7 +91,7 @@ impl Document<'_> {
             let value = value.ok_or_else(|| {
                 self.error(number, &format!("`{key}` must be text, a number, true, false or a list of those"))
             })?;
-            lines.push(Line { number, key, value });
+            lines.push(Line { number, key: fold_case(&key), value });
         }
         Ok(())
     }

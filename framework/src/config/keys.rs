@@ -23,7 +23,7 @@ impl Value {
         }
     }
 
-    fn text(&self) -> Result<&str, Error> {
+    pub(super) fn text(&self) -> Result<&str, Error> {
         match self.verbatim()?.trim() {
             "" => Err(Error::config("it is empty; give it a value, or remove it")),
             text => Ok(text),
@@ -57,6 +57,7 @@ const KEYS: &[(&str, Setter)] = keys! { value:
     start = parse_choice(value.text()?, STARTS)?;
     concurrency = parse_whole(value.text()?)?;
     ordering = parse_choice(value.text()?, ORDERINGS)?;
+    lane_from = Some(value.text()?.parse()?);
     handler_timeout = parse_duration(value.text()?)?;
     drain_timeout = parse_duration(value.text()?)?;
     max_buffered_bytes = parse_size(value.text()?)?;
@@ -76,6 +77,10 @@ const KEYS: &[(&str, Setter)] = keys! { value:
     dead_letters.adopt = parse_switch(value.text()?)?;
     dead_letters.drain_only = parse_switch(value.text()?)?;
     breaker.enabled = parse_switch(value.text()?)?;
+    tenants.from = Some(value.text()?.parse()?);
+    tenants.concurrency = Some(parse_whole(value.text()?)?);
+    tenants.rate_limit = Some(parse_rate(value.text()?)?);
+    adaptive.enabled = parse_switch(value.text()?)?;
     notify.url = Some(value.text()?.into());
     http.listen = Some(parse_address(value.text()?)?);
     http.token = Some(value.text()?.into());
@@ -99,6 +104,8 @@ pub(super) fn find(key: &str) -> Option<Setter> {
 /// Whether `key` lies in a section that is neither Pawl's nor a slip for one.
 pub(super) fn is_foreign(key: &str) -> bool {
     let sections = names().filter_map(|name| Some(name.split_once('.')?.0)).chain(["kafka"]);
+    // Programs that are older than these two may have sections of their own by such names.
+    let sections = sections.filter(|section| !["tenants", "adaptive"].contains(section));
     key.split_once('.').is_some_and(|(section, _)| nearest(section, sections).is_none())
 }
 
@@ -108,6 +115,8 @@ pub(super) fn advice(key: &str) -> String {
     let mut namesakes = names().filter(|name| name.rsplit('.').next() == Some(last));
     if let Some(meant) = nearest(key, names()) {
         format!("did you mean `{meant}`?")
+    } else if section.starts_with("tenants.") {
+        "one tenant's limits go under [tenants.overrides.NAME]".into()
     } else if !section.is_empty() && find(last).is_some() {
         format!("move `{last}` above the first [section]")
     } else if let (Some(meant), None) = (namesakes.next(), namesakes.next()) {

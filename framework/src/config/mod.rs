@@ -2,12 +2,14 @@
 
 mod builder;
 mod connection;
+mod field;
 mod file;
 mod kafka;
 mod keys;
 mod secret;
 mod sources;
 mod subscription;
+mod tenants;
 #[cfg(test)]
 mod tests;
 pub(crate) mod token;
@@ -21,10 +23,12 @@ use std::time::Duration;
 
 pub use self::builder::ConfigBuilder;
 pub use self::connection::Connection;
+pub use self::field::Field;
 pub use self::kafka::KafkaSettings;
 pub use self::secret::Secret;
 pub use self::sources::{Section, Sources};
 pub(crate) use self::subscription::{Subscription, is_pattern};
+pub use self::tenants::{TenantLimits, Tenants};
 pub(crate) use self::token::{TokenProvider, TokenSource};
 pub use self::units::{parse_duration, parse_size};
 pub(crate) use self::validate::{check_concurrency, check_rate_limit};
@@ -59,6 +63,8 @@ pub struct Config {
     pub concurrency: usize,
     /// Which records wait for each other. Default: [`Ordering::Key`].
     pub ordering: Ordering,
+    /// What orders records instead of their key. [`Worker::lane_key`](crate::Worker::lane_key) takes its place.
+    pub lane_from: Option<Field>,
     /// How long one call may take before it is cancelled and retried. Default: 60 s.
     pub handler_timeout: Duration,
     /// How long running calls may go on after a revocation or a stop. Default: 10 s.
@@ -83,6 +89,10 @@ pub struct Config {
     pub dead_letters: DeadLetters,
     /// The circuit breaker.
     pub breaker: Breaker,
+    /// Whose trouble a failure is.
+    pub tenants: Tenants,
+    /// A concurrency that follows the downstream's capacity.
+    pub adaptive: Adaptive,
     /// Who is told of exhausted records.
     pub notify: Notify,
     /// The HTTP listener.
@@ -133,6 +143,7 @@ impl Config {
             start: Start::Earliest,
             concurrency: 64,
             ordering: Ordering::Key,
+            lane_from: None,
             handler_timeout: Duration::from_secs(60),
             drain_timeout: Duration::from_secs(10),
             max_buffered_bytes: 64 << 20,
@@ -153,6 +164,8 @@ impl Config {
                 drain_only: false,
             },
             breaker: Breaker { enabled: true },
+            tenants: Tenants::default(),
+            adaptive: Adaptive { enabled: false },
             notify: Notify { url: None },
             http: Http { listen: None, token: None },
             kafka: KafkaSettings::default(),
@@ -245,6 +258,14 @@ pub struct DeadLetters {
 #[non_exhaustive]
 pub struct Breaker {
     /// Default: on.
+    pub enabled: bool,
+}
+
+/// Finds how many calls the downstream can take at once, up to `concurrency`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Adaptive {
+    /// Default: off.
     pub enabled: bool,
 }
 

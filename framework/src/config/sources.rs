@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::keys::{self, Value};
+use super::tenants::{fold_case, split_override};
 use super::{Config, Connection, Secret, file};
 use crate::model::one_line;
 use crate::{Error, properties};
@@ -57,7 +58,9 @@ impl Sources {
     ) -> Self {
         for (name, value) in variables {
             let name = name.into().to_string_lossy().into_owned();
-            if let Some(key) = name.to_lowercase().strip_prefix("pawl_") {
+            if let Some((_, key)) =
+                name.split_once('_').filter(|(first, _)| first.eq_ignore_ascii_case("pawl"))
+            {
                 self.entries.push(Entry::variable(&name, key, value.into()));
             }
         }
@@ -71,7 +74,7 @@ impl Sources {
         let mut section = Section::default();
         for entry in self.entries.extract_if(.., |entry| entry.key.starts_with(&prefix)) {
             let value = entry.read(|value| value.verbatim().map(Secret::from))?;
-            let name = &entry.key[prefix.len()..];
+            let name = &entry.key[prefix.len()..].to_lowercase();
             match section.0.iter_mut().find(|(earlier, _)| same_name(earlier, name)) {
                 Some((_, earlier)) => *earlier = value,
                 None if entry.is_variable() => section.0.push((name.replace('_', "-"), value)),
@@ -108,6 +111,8 @@ impl Sources {
                     Value::List(items) => Ok(items.join(",")),
                 })?;
                 config.kafka.set(property, value);
+            } else if let Some((tenant, limit)) = split_override(key) {
+                entry.read(|value| config.tenants.set_override(tenant, limit, value.text()?))?;
             } else if let Some(set) = keys::find(key) {
                 entry.read(|value| set(&mut config, value))?;
             } else if entry.is_variable() {
@@ -162,7 +167,7 @@ impl Section {
 
 #[derive(Clone)]
 struct Entry {
-    /// The section and the key, joined by dots, in lower case.
+    /// The section and the key, joined by dots, in lower case but for a tenant's name.
     key: String,
     /// The file and line, or the variable's name.
     place: String,
@@ -178,16 +183,19 @@ enum Given {
 }
 
 impl Entry {
-    /// `key` is the variable's name in lower case, without `PAWL_`.
+    /// `key` is the variable's name without `PAWL_`.
     fn variable(name: &str, key: &str, value: OsString) -> Self {
-        let property = |key: &str| key.strip_prefix("kafka__").map(properties::from_variable);
+        let property = |key: &str| key.to_lowercase().strip_prefix("kafka__").map(properties::from_variable);
         // A few of librdkafka's own names end in ".file".
         let is_property = property(key).is_some_and(|name| properties::exists(&name));
-        let (key, given) = match key.strip_suffix("_file") {
-            Some(key) if !is_property => (key, Given::PathVariable(value)),
+        let (key, given) = match key.rsplit_once('_') {
+            Some((key, last)) if last.eq_ignore_ascii_case("file") && !is_property => {
+                (key, Given::PathVariable(value))
+            }
             _ => (key, Given::Variable(value)),
         };
-        let key = property(key).map_or_else(|| key.replace("__", "."), |name| format!("kafka.{name}"));
+        let key =
+            property(key).map_or_else(|| fold_case(&key.replace("__", ".")), |name| format!("kafka.{name}"));
         Self { key, place: name.to_owned(), given }
     }
 
@@ -220,9 +228,10 @@ impl Entry {
 
 /// The same for every spelling of one setting.
 fn identity(key: &str) -> String {
-    match key.strip_prefix("kafka.") {
-        Some(property) => format!("kafka.{}", properties::canonical(property)),
-        None => key.replace('-', "_"),
+    match (key.strip_prefix("kafka."), split_override(key)) {
+        (Some(property), _) => format!("kafka.{}", properties::canonical(property)),
+        (_, Some((tenant, limit))) => format!("{} of {tenant}", limit.replace('-', "_")),
+        _ => key.replace('-', "_"),
     }
 }
 

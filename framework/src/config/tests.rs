@@ -8,7 +8,7 @@ use crate::ErrorKind;
 const REQUIRED: &str = "brokers = \"127.0.0.1:9092\"\ngroup = \"billing\"\ntopics = [\"orders\"]\n";
 const SECRET: &str = "hunter2-s3cret";
 
-/// Every setting, and none at its default.
+/// Every setting but those of tenants, and none at its default.
 const EVERYTHING: &str = r#"
 brokers = ["a:1", "b:2"]
 group = "billing"
@@ -343,4 +343,32 @@ fn every_group_gets_its_own_directory_inside_pawl_data() {
     }));
     assert_eq!(names.len(), groups.len());
     assert!(names.iter().all(|name| name.len() < 255));
+}
+
+#[test]
+fn a_tenant_s_name_keeps_its_letter_case_dots_and_dashes() {
+    let file = "[Tenants]\nFrom = \"Header:X-Tenant\"\nrate-limit = 5\n[TENANTS.Overrides.Acme]\nConcurrency = 2\n\
+        [tenants.overrides.acme]\nconcurrency = 3\n[tenants.overrides.\"a.b-c\"]\nrate-limit = 4\n";
+    let tenants = read(file, &[("PAWL_TENANTS__OVERRIDES__Acme__RATE_LIMIT", "9")]).unwrap().tenants;
+    assert_eq!((tenants.from, tenants.rate_limit), (Some(Field::Header("X-Tenant".into())), Some(5.0)));
+    let limits = tenants.overrides.iter().map(|(name, it)| (name.as_str(), it.concurrency, it.rate_limit));
+    assert_eq!(
+        Vec::from_iter(limits),
+        [("Acme", Some(2), Some(9.0)), ("a.b-c", None, Some(4.0)), ("acme", Some(3), None)]
+    );
+}
+
+#[test]
+fn mistakes_about_tenants_are_refused_with_the_mend() {
+    for (extra, advice) in [
+        ("[tenants]\nfrom = \"tenant\"", "expected \"header:NAME\""),
+        ("[tenants]\nfrom = \"json:customer.id\"", "json:/customer/id"),
+        ("[tenants]\nconcurrency = 0", "`tenants.concurrency` is 0"),
+        ("[tenants.overrides.acme]\nrate_limit = 0", "`tenants.overrides.acme.rate_limit` is 0"),
+        ("[tenants.overrides.acme]\nrate = 5", "only `concurrency` and `rate_limit`"),
+        ("[tenants.acme]\nconcurrency = 5", "[tenants.overrides.NAME]"),
+        ("ordering = \"none\"\nlane_from = \"key\"", "`lane_from` has no effect"),
+    ] {
+        assert_refused(read(extra, &[]), advice);
+    }
 }

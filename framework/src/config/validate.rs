@@ -7,14 +7,16 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 
-use super::{Config, Ordering, Schedule, Subscription};
+use super::{Config, Field, Ordering, Schedule, Subscription};
 use crate::Error;
-use crate::model::check_topic_name;
+use crate::model::{check_topic_name, tenant_name};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_hours(1);
 const DAY: Duration = Duration::from_hours(24);
 const YEAR: Duration = Duration::from_hours(24 * 365);
+const CONCURRENCIES: RangeInclusive<usize> = 1..=100_000;
+const RATES: RangeInclusive<f64> = 0.001..=1e9;
 const MAX_ATTEMPTS: u32 = 1_000_000;
 const MAX_TOPICS: usize = 10_000;
 const MAX_GROUP_BYTES: usize = 1024;
@@ -25,6 +27,8 @@ impl Config {
         self.check_group()?;
         self.check_topics()?;
         self.check_limits()?;
+        self.check_fields()?;
+        self.check_tenant_limits()?;
         self.check_dead_letters()?;
         self.check_endpoints()
     }
@@ -71,6 +75,32 @@ impl Config {
         check_schedule("replay", self.replay, 0, YEAR)
     }
 
+    fn check_fields(&self) -> Result<(), Error> {
+        for (key, field) in [("lane_from", &self.lane_from), ("tenants.from", &self.tenants.from)] {
+            let checked = field.as_ref().map_or(Ok(()), Field::check);
+            checked.map_err(|mistake| Error::config(format!("in `{key}`, {mistake}")))?;
+        }
+        ensure(
+            self.lane_from.is_none() || matches!(self.ordering, Ordering::Key | Ordering::StrictKey),
+            || {
+                "`lane_from` has no effect under this `ordering`; remove it, or order by \"key\" or \"strict-key\"".into()
+            },
+        )
+    }
+
+    fn check_tenant_limits(&self) -> Result<(), Error> {
+        let check = |section: &str, calls: Option<usize>, rate: Option<f64>| {
+            calls.map_or(Ok(()), |calls| within(&format!("{section}.concurrency"), calls, CONCURRENCIES))?;
+            rate.map_or(Ok(()), |rate| within(&format!("{section}.rate_limit"), rate, RATES))
+        };
+        check("tenants", self.tenants.concurrency, self.tenants.rate_limit)?;
+        for (tenant, limits) in &self.tenants.overrides {
+            let section = format!("tenants.overrides.{}", tenant_name(tenant.as_bytes()));
+            check(&section, limits.concurrency, limits.rate_limit)?;
+        }
+        Ok(())
+    }
+
     fn check_dead_letters(&self) -> Result<(), Error> {
         let store = &self.dead_letters;
         ensure(!store.path.as_os_str().is_empty(), || {
@@ -107,11 +137,11 @@ impl Config {
 }
 
 pub(crate) fn check_concurrency(calls: usize) -> Result<(), Error> {
-    within("concurrency", calls, 1..=100_000)
+    within("concurrency", calls, CONCURRENCIES)
 }
 
 pub(crate) fn check_rate_limit(limit: Option<f64>) -> Result<(), Error> {
-    limit.map_or(Ok(()), |rate| within("rate_limit", rate, 0.001..=1e9))
+    limit.map_or(Ok(()), |rate| within("rate_limit", rate, RATES))
 }
 
 pub(super) fn check_brokers(brokers: &str) -> Result<(), Error> {

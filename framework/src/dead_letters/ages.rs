@@ -9,7 +9,7 @@ const PERIOD_MILLIS: i64 = 5 * 60 * 1000;
 
 /// For each stage, its entries by the period in which they were parked.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Ages([BTreeMap<i64, u64>; 3]);
+pub(crate) struct Ages([BTreeMap<i64, u64>; 4]);
 
 /// One period's count, as a clean close saves it.
 #[derive(prost::Message)]
@@ -24,7 +24,7 @@ pub(super) struct SavedPeriod {
 
 impl Ages {
     /// The age of each stage's oldest entry, short by less than a period.
-    pub(crate) fn oldest(&self, now_millis: i64) -> [Duration; 3] {
+    pub(crate) fn oldest(&self, now_millis: i64) -> [Duration; 4] {
         self.0.each_ref().map(|periods| {
             let end =
                 periods.keys().next().map_or(now_millis, |period| (period + 1).saturating_mul(PERIOD_MILLIS));
@@ -76,7 +76,7 @@ mod tests {
         assert_eq!((Ages::load(&ages.save()), ages.entries()), (ages.clone(), 3));
         for (state, left) in states.iter().zip([55, 25, 0]) {
             ages.remove(state);
-            assert_eq!(ages.oldest(minutes(60)).map(|age| age.as_secs() / 60), [left, 0, 0]);
+            assert_eq!(ages.oldest(minutes(60)).map(|age| age.as_secs() / 60), [left, 0, 0, 0]);
         }
     }
 }

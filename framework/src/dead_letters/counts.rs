@@ -9,6 +9,7 @@ use prost::Message;
 use super::ages::{Ages, SavedPeriod};
 use super::format::{Stage, State};
 use crate::TopicPartition;
+use crate::model::Tenant;
 use crate::status::DeadLetterCounts;
 
 /// What an entry is charged against `dead_letters.max_bytes` for its keys and counters.
@@ -24,11 +25,13 @@ pub(crate) struct EntryCounts {
     /// always leaves the group that it joined.
     kinds: BTreeSet<Arc<str>>,
     ages: BTreeMap<TopicPartition, Ages>,
+    /// The deferred entries of each tenant in each partition.
+    backlogs: BTreeMap<(Tenant, TopicPartition), u64>,
     /// The partitions whose entries are on the disk, but no longer this store's to answer for.
     hidden: BTreeSet<TopicPartition>,
     /// The sums of the other partitions, and of the hidden ones, by stage.
-    shown: [Sum; 3],
-    unshown: [Sum; 3],
+    shown: [Sum; 4],
+    unshown: [Sum; 4],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,19 +71,42 @@ impl EntryCounts {
     }
 
     pub(crate) fn totals(&self) -> DeadLetterCounts {
-        let [waiting, held, exhausted] = self.shown.map(|sum| sum.entries);
-        DeadLetterCounts { waiting, held, exhausted, bytes: self.shown.iter().map(|sum| sum.bytes).sum() }
+        let [waiting, held, exhausted, deferred] = self.shown.map(|sum| sum.entries);
+        DeadLetterCounts {
+            waiting,
+            held,
+            exhausted,
+            deferred,
+            bytes: self.shown.iter().map(|sum| sum.bytes).sum(),
+        }
+    }
+
+    /// How many entries each tenant has deferred.
+    pub(crate) fn backlogs(&self) -> BTreeMap<Tenant, u64> {
+        let mut backlogs = BTreeMap::new();
+        for ((tenant, _), entries) in self.backlogs.iter().filter(|((_, it), _)| !self.hidden.contains(it)) {
+            *backlogs.entry(tenant.clone()).or_default() += entries;
+        }
+        backlogs
+    }
+
+    pub(super) fn backlog_count(&self) -> usize {
+        self.backlogs.len()
+    }
+
+    pub(super) fn deferred_bytes(&self) -> u64 {
+        self.shown[Stage::Deferred as usize].bytes
     }
 
     pub(super) fn bytes_with_hidden(&self) -> u64 {
         self.shown.iter().chain(&self.unshown).map(|sum| sum.bytes).sum()
     }
 
-    /// The age of the oldest waiting, held and exhausted entry.
-    pub(super) fn oldest_ages(&self, now_millis: i64) -> [Duration; 3] {
+    /// The age of the oldest waiting, held, exhausted and deferred entry.
+    pub(super) fn oldest_ages(&self, now_millis: i64) -> [Duration; 4] {
         let shown = self.ages.iter().filter(|(partition, _)| !self.hidden.contains(partition));
-        let older = |a: [Duration; 3], b: [Duration; 3]| std::array::from_fn(|stage| a[stage].max(b[stage]));
-        shown.map(|(_, ages)| ages.oldest(now_millis)).fold([Duration::ZERO; 3], older)
+        let older = |a: [Duration; 4], b: [Duration; 4]| std::array::from_fn(|stage| a[stage].max(b[stage]));
+        shown.map(|(_, ages)| ages.oldest(now_millis)).fold([Duration::ZERO; 4], older)
     }
 
     /// The kind under which an error is counted.
@@ -109,6 +135,9 @@ impl EntryCounts {
         let group = self.group(partition, state);
         self.add_sum(group, Sum::of(state));
         self.ages.entry(partition.clone()).or_default().add(state);
+        if state.stage() == Stage::Deferred {
+            *self.backlogs.entry((state.tenant().into(), partition.clone())).or_default() += 1;
+        }
     }
 
     pub(super) fn remove(&mut self, partition: &TopicPartition, state: &State) {
@@ -123,6 +152,12 @@ impl EntryCounts {
         ages.remove(state);
         if *ages == Ages::default() {
             self.ages.remove(partition);
+        }
+        if state.stage() == Stage::Deferred
+            && let Some((backlog, entries @ 2..)) =
+                self.backlogs.remove_entry(&(state.tenant().into(), partition.clone()))
+        {
+            self.backlogs.insert(backlog, entries - 1);
         }
         if self.groups.is_empty() {
             self.kinds.clear();
@@ -151,7 +186,16 @@ impl EntryCounts {
             periods: ages.save(),
         });
         let kinds = kinds.iter().map(|kind| kind.to_string()).collect();
-        Some(Saved { groups: groups.collect(), kinds, ages: ages.collect() }.encode_to_vec())
+        let backlogs = self.backlogs.iter().map(|((tenant, partition), &entries)| SavedBacklog {
+            topic: partition.topic().into(),
+            partition: partition.partition(),
+            tenant: tenant.to_string(),
+            entries,
+        });
+        Some(
+            Saved { groups: groups.collect(), kinds, ages: ages.collect(), backlogs: backlogs.collect() }
+                .encode_to_vec(),
+        )
     }
 
     /// `None` unless the ages account for all entries, which they do not in what an earlier release has saved.
@@ -166,7 +210,11 @@ impl EntryCounts {
         for ages in saved.ages {
             counts.ages.insert(TopicPartition::new(&ages.topic, ages.partition), Ages::load(&ages.periods));
         }
-        (counts.ages.values().map(Ages::entries).sum::<u64>() == counts.totals().total()).then_some(counts)
+        for SavedBacklog { topic, partition, tenant, entries } in saved.backlogs {
+            counts.backlogs.insert((tenant.into(), TopicPartition::new(&topic, partition)), entries);
+        }
+        let entries: u64 = counts.shown.iter().map(|sum| sum.entries).sum();
+        (counts.ages.values().map(Ages::entries).sum::<u64>() == entries).then_some(counts)
     }
 
     fn add_sum(&mut self, group: Group, added: Sum) {
@@ -219,6 +267,20 @@ struct Saved {
     /// Tag 3 had the periods of all partitions together.
     #[prost(message, repeated, tag = 4)]
     ages: Vec<SavedAges>,
+    #[prost(message, repeated, tag = 5)]
+    backlogs: Vec<SavedBacklog>,
+}
+
+#[derive(Message)]
+struct SavedBacklog {
+    #[prost(string, tag = 1)]
+    topic: String,
+    #[prost(int32, tag = 2)]
+    partition: i32,
+    #[prost(string, tag = 3)]
+    tenant: String,
+    #[prost(uint64, tag = 4)]
+    entries: u64,
 }
 
 #[derive(Message)]

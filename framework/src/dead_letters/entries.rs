@@ -89,17 +89,35 @@ impl Entries {
         id: &RecordId,
         state: &State,
     ) -> impl Iterator<Item = Result<RecordId, Error>> + use<'_> {
-        let later =
-            |lane| keys::after(Table::Lanes.key().number(lane).all(), keys::lane_place(id, lane, state));
+        let later = |lane| {
+            keys::after(
+                Table::Lanes.key().number(lane).all(),
+                keys::lane_place(Table::Lanes, id, lane, state),
+            )
+        };
         let rows = state.ordered_lane().map(later).into_iter().flat_map(|keys| self.tables.scan(keys));
         rows.map(|row| keys::id_in(&row?.1))
     }
 
     /// Whether the entry has a place in a lane, and not the first.
     pub(super) fn has_earlier(&self, id: &RecordId, state: &State) -> Result<bool, Error> {
-        let Some(lane) = state.ordered_lane() else { return Ok(false) };
-        let ahead = Table::Lanes.key().number(lane).into()..keys::lane_place(id, lane, state);
-        Ok(self.tables.scan(ahead).next_back().transpose()?.is_some())
+        Ok(state.ordered && self.before(Table::Lanes, id, state)?.is_some())
+    }
+
+    /// The entry that comes before this one in one of the two tables of lanes.
+    pub(super) fn before(
+        &self,
+        table: Table,
+        id: &RecordId,
+        state: &State,
+    ) -> Result<Option<RecordId>, Error> {
+        let Some(lane) = state.lane else { return Ok(None) };
+        self.last_in(table.key().number(lane).into()..keys::lane_place(table, id, lane, state))
+    }
+
+    /// The last entry in a range of a table of lanes.
+    pub(super) fn last_in(&self, keys: Range<Vec<u8>>) -> Result<Option<RecordId>, Error> {
+        self.tables.scan(keys).next_back().map(|row| keys::id_in(&row?.1)).transpose()
     }
 
     pub(super) fn last_offset(&self, partition: &TopicPartition) -> Result<Option<i64>, Error> {

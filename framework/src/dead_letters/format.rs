@@ -11,15 +11,17 @@ use crate::{Error, ErrorKind, Record, RecordId};
 pub(super) const MEND_DAMAGE: &str =
     "restore it from a backup, or export what is left with `pawl dlq salvage` and move it aside";
 
-/// Where a dead letter stands. The number 3 is kept for one that was deferred.
+/// Where an entry stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Enumeration)]
 pub(crate) enum Stage {
     Waiting = 0,
     Held = 1,
     Exhausted = 2,
+    /// In a tenant's backlog. Only a worker with tenants writes this, since ba7a83d would take it for `Waiting`.
+    Deferred = 3,
 }
 
-/// The part of an entry that changes. Times are milliseconds since 1970. Tag 21 is kept for its tenant.
+/// The part of an entry that changes. Times are milliseconds since 1970.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct State {
     #[prost(enumeration = "Stage", tag = 1)]
@@ -79,6 +81,13 @@ pub(crate) struct State {
     /// that the copy still has.
     #[prost(bool, tag = 20)]
     pub(crate) unsynced: bool,
+
+    /// None if the worker that stored it had no tenants.
+    #[prost(string, optional, tag = 21)]
+    pub(crate) tenant: Option<String>,
+    /// The tenant in whose backlog it waits instead of its own, behind a record of the same key.
+    #[prost(string, optional, tag = 22)]
+    pub(crate) behind: Option<String>,
 }
 
 impl State {
@@ -102,6 +111,15 @@ impl State {
     /// The lane in whose order it has a place.
     pub(crate) fn ordered_lane(&self) -> Option<u64> {
         self.lane.filter(|_| self.ordered)
+    }
+
+    /// The lane in which it is a deferred entry.
+    pub(crate) fn deferred_lane(&self) -> Option<u64> {
+        self.lane.filter(|_| self.stage() == Stage::Deferred)
+    }
+
+    pub(crate) fn backlog_tenant(&self) -> &str {
+        self.behind.as_deref().unwrap_or(self.tenant())
     }
 
     /// False only if the topic is known to have been re-created between the two.

@@ -4,7 +4,9 @@
 use std::num::NonZeroU64;
 use std::ops::Range;
 
-use super::format::{State, damaged};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::format::{Stage, State, damaged};
 use crate::{Error, RecordId, TopicPartition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +22,10 @@ pub(crate) enum Table {
     Out = b'o',
     /// lane, topic's life, leader epoch, offset, digest → id, for each entry that has a place in its lane
     Lanes = b'l',
+    /// The same, for each deferred entry that has a lane
+    DeferredLanes = b'u',
+    /// partition, tenant's hash, topic's life, leader epoch, offset, digest → nothing, for each deferred entry
+    Backlogs = b'q',
     /// id → nothing, for each entry that was removed here but not yet from the topic copy
     Removed = b'x',
     /// id → a notice for the log and the callback
@@ -93,6 +99,12 @@ impl Key {
         self.0..end
     }
 
+    /// Sorts the records of a lane into the order in which they were written.
+    fn order(self, id: &RecordId, state: &State) -> Self {
+        let leader_epoch = u64::from(state.leader_epoch.saturating_add(1) as u32);
+        self.number(u64::from(state.topic_life) << 32 | leader_epoch).place(id)
+    }
+
     fn place(self, id: &RecordId) -> Self {
         self.number(id.offset() as u64).number(id.digest().get())
     }
@@ -123,10 +135,40 @@ pub(super) fn due(id: &RecordId, due_at: i64) -> Vec<u8> {
     Table::Due.key().partition(id.source()).number(due_at.max(0) as u64).place(id).into()
 }
 
-pub(super) fn lane_place(id: &RecordId, lane: u64, state: &State) -> Vec<u8> {
-    let life_and_leader =
-        u64::from(state.topic_life) << 32 | u64::from(state.leader_epoch.saturating_add(1) as u32);
-    Table::Lanes.key().number(lane).number(life_and_leader).place(id).into()
+/// The entry's key in one of the two tables of lanes.
+pub(super) fn lane_place(table: Table, id: &RecordId, lane: u64, state: &State) -> Vec<u8> {
+    table.key().number(lane).order(id, state).into()
+}
+
+/// Names the deferred entries of one tenant in one partition.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BacklogId {
+    pub(super) partition: TopicPartition,
+    tenant_hash: u64,
+}
+
+impl BacklogId {
+    pub(super) fn of(id: &RecordId, state: &State) -> Option<Self> {
+        let tenant_hash = || xxh3_64(state.backlog_tenant().as_bytes());
+        (state.stage() == Stage::Deferred)
+            .then(|| Self { partition: id.source().clone(), tenant_hash: tenant_hash() })
+    }
+
+    pub(super) fn in_key(key: &[u8]) -> Result<Self, Error> {
+        Ok(Self { partition: partition_in(key)?, tenant_hash: lane_in(key)? })
+    }
+
+    pub(super) fn keys(&self) -> Range<Vec<u8>> {
+        self.key().all()
+    }
+
+    pub(super) fn place(&self, id: &RecordId, state: &State) -> Vec<u8> {
+        self.key().order(id, state).into()
+    }
+
+    fn key(&self) -> Key {
+        Table::Backlogs.key().partition(&self.partition).number(self.tenant_hash)
+    }
 }
 
 /// The id in a key that starts with a partition and ends with an offset and a digest.

@@ -30,4 +30,7 @@ pub(crate) use self::notices::Channel;
 pub use self::notices::Exhausted;
 pub(crate) use self::store::Store;
 #[cfg(test)]
-pub(crate) use self::{entries::Entries, format::Stage};
+pub(crate) use self::{
+    entries::Entries,
+    format::{Stage, State},
+};

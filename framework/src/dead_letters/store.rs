@@ -157,8 +157,8 @@ impl Store {
         self.entries.counts.lock().totals()
     }
 
-    /// The age of the oldest waiting, held and exhausted entry.
-    pub(crate) fn oldest_ages(&self, now_millis: i64) -> [Duration; 3] {
+    /// The age of the oldest waiting, held, exhausted and deferred entry.
+    pub(crate) fn oldest_ages(&self, now_millis: i64) -> [Duration; 4] {
         self.entries.counts.lock().oldest_ages(now_millis)
     }
 

@@ -1,10 +1,11 @@
 //! Carries out the session's actions, and answers its questions.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::{Clients, Driver};
 use crate::engine::{Action, ConsumerFacts, Event, Surroundings};
-use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
+use crate::model::{Commit, Error, LogId, RecordId, Tenant, TopicPartition};
 use crate::status::DeadLetterCounts;
 
 impl Driver {
@@ -65,5 +66,9 @@ impl Surroundings for Clients {
 
     fn dead_letters(&self) -> DeadLetterCounts {
         self.store.counts()
+    }
+
+    fn backlogs(&self) -> BTreeMap<Tenant, u64> {
+        self.store.entries().counts.lock().backlogs()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use crate::engine::{Absence, Event, ParkOrder};
+use crate::engine::{Absence, Event, ParkOrder, Steer};
 use crate::runtime::DriverWaker;
 use crate::{Error, ErrorKind, RecordId, Status};
 
@@ -22,6 +22,8 @@ pub(crate) enum Message {
     Event(Event),
     /// Answered once all earlier messages have taken effect.
     Status(oneshot::Sender<(Status, Option<Absence>)>),
+    /// Names a tenant.
+    Steer(String, Steer, oneshot::Sender<Result<(), Error>>),
     /// Answered once the store has been sent the record.
     Park(ParkOrder, oneshot::Sender<Option<RecordId>>),
 }

@@ -89,7 +89,7 @@ impl Driver {
         loop {
             let now = Instant::now();
             self.take_messages(now);
-            self.pool.collect(&mut reports);
+            self.session.handle_queued(self.pool.collect(now, &mut reports));
             let moving = !reports.is_empty();
             reports.drain(..).for_each(|report| self.session.handle_report(now, report));
             self.park_as_ordered(now);
@@ -125,6 +125,11 @@ impl Driver {
             match message {
                 Message::Event(event) => self.handle(now, event),
                 Message::Status(answer) => drop(answer.send((self.status(now), self.session.absence()))),
+                Message::Steer(tenant, steer, answer) => {
+                    let steered = self.session.steer_tenant(now, &tenant, steer);
+                    self.act(now);
+                    drop(answer.send(steered));
+                }
                 Message::Park(order, answer) => self.park_orders.push((order, answer)),
             }
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::model::{Failed, Record};
+use crate::model::{Failed, Next, Record};
 
 /// The session numbers partitions from zero as it meets them, and never reuses a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +26,8 @@ pub(crate) struct Job {
     pub(crate) calls: SmallVec<[Call; 1]>,
     /// A suspect or a probe, which must not wait for a batch nor share one.
     pub(crate) alone: bool,
+    /// With tenants the session forms the batches, and the jobs of one share this number.
+    pub(crate) batch: Option<u64>,
     /// Whether its records are of many lanes. It then reports before its end only when a call takes its time,
     /// and with that report gives up every record after that call's.
     pub(crate) convoy: bool,
@@ -45,15 +47,22 @@ pub(crate) struct Call {
 pub(crate) struct Report {
     pub(crate) lane: LaneId,
     pub(crate) succeeded: usize,
-    /// The time that those calls took, if none of them waited.
-    pub(crate) busy: Option<Duration>,
+    /// The time that the job's calls took, in its last report. Of a batch's reports, the first has the call's time.
+    pub(crate) busy: Duration,
+    /// Whether any of those calls had to wait.
+    pub(crate) waited: bool,
     pub(crate) end: Option<End>,
 }
 
 impl Report {
     /// For a job of which nothing has run.
     pub(crate) fn returned(lane: LaneId) -> Self {
-        Self { lane, succeeded: 0, busy: None, end: Some(End::Returned) }
+        Self { end: Some(End::Returned), ..Self::progress(lane, 0) }
+    }
+
+    /// For a job that goes on.
+    pub(crate) fn progress(lane: LaneId, succeeded: usize) -> Self {
+        Self { lane, succeeded, busy: Duration::ZERO, waited: true, end: None }
     }
 }
 
@@ -65,6 +74,16 @@ pub(crate) enum End {
     Failed(Failed),
     /// As `Failed`, but the call had other records too, and any of them may be to blame.
     FailedTogether(Failed),
+}
+
+impl End {
+    /// What its failure asks for, if it is one.
+    pub(crate) fn next(&self) -> Option<Next> {
+        match self {
+            Self::Returned => None,
+            Self::Failed(failed) | Self::FailedTogether(failed) => Some(failed.next),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -24,7 +24,8 @@ pub(crate) use self::jobs::*;
 pub(crate) use self::kafka::*;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::offsets::{CompletionMap, Tracker};
-pub(crate) use self::partitions::LaneKeyFn;
+pub(crate) use self::partitions::Sorters;
+pub(crate) use self::scheduler::{MOST_STEERED, Steer};
 pub(crate) use self::session::{
     Action, Command, ConsumerFacts, Ended, Event, ParkOrder, Session, Surroundings,
 };

@@ -10,10 +10,38 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::fetching::Fetching;
 use super::offsets::Tracker;
 use super::{LaneKey, PartitionId, ReplayAccess};
+use crate::config::Field;
 use crate::model::{Commit, Record, TopicPartition};
 
 /// Gives a user's lane key to the hash function, so that the key need not be allocated.
 pub(crate) type LaneKeyFn = Box<dyn Fn(&Record, &dyn Fn(&[u8]) -> u64) -> Option<u64> + Send>;
+
+/// Gives a record's tenant, if it has one, to a function that looks it up.
+pub(crate) type TenantFn = Box<dyn Fn(&Record, &mut dyn FnMut(&[u8])) + Send>;
+
+/// The user's functions that say where a record belongs.
+#[derive(Default)]
+pub(crate) struct Sorters {
+    pub(crate) lane: Option<LaneKeyFn>,
+    pub(crate) tenant: Option<TenantFn>,
+}
+
+impl Sorters {
+    /// Takes from the settings whatever no function was given for.
+    pub(crate) fn or_fields(self, lane: Option<Field>, tenant: Option<Field>) -> Self {
+        let by_lane = |field: Field| -> LaneKeyFn {
+            Box::new(move |record, hash| field.of(record).map(|key| hash(&key)))
+        };
+        let by_tenant = |field: Field| -> TenantFn {
+            Box::new(move |record, look_up| {
+                if let Some(name) = field.of(record) {
+                    look_up(&name);
+                }
+            })
+        };
+        Self { lane: self.lane.or(lane.map(by_lane)), tenant: self.tenant.or(tenant.map(by_tenant)) }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -52,14 +80,15 @@ pub(super) struct Partition {
     pub(super) remembered: Option<Commit>,
     /// Changes that the store has not acknowledged.
     pub(super) writes: usize,
+    pub(super) jobs: usize,
     pub(super) tasks: usize,
     pub(super) buffered_bytes: usize,
     /// How many of the next records must run alone.
     pub(super) suspects: u64,
     /// Records up to here may have entries in the store.
     pub(super) parked_until: Option<i64>,
-    /// Under strict order, replays wait until every record up to here is finished. A crash may have left
-    /// earlier records of their keys to be read again, and those must run first.
+    /// Under strict order, or with deferred records, the store waits until every record up to here is finished. A crash
+    /// may have left earlier records of their keys to be read again, and those must run first.
     pub(super) catch_up: Option<i64>,
     /// What the store was last told.
     pub(super) replays: ReplayAccess,

@@ -6,17 +6,22 @@ use backoff::ExponentialBackoffBuilder;
 use backoff::backoff::Backoff;
 
 use super::Settings;
+use super::scheduler::MAX_QUIET;
 use crate::config::Schedule;
 use crate::model::Next;
 
 /// No handler can put a record off for longer.
 const MAX_REQUESTED_DELAY: Duration = Duration::from_secs(30 * 24 * 3600);
+/// With less, a record that is always put off would keep a core busy.
+const SHORTEST_DEFERRAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Retry(Duration),
     /// Replay it after this delay. Without one, it is exhausted.
     Park(Option<Duration>),
+    /// It waits this long in the store, with no failure to its name.
+    Postpone(Duration),
 }
 
 #[derive(Debug)]
@@ -24,6 +29,8 @@ pub(super) struct Policy {
     retry: Delays,
     replay: Delays,
     jitter: Jitter,
+    /// A record that asks for a longer delay is parked. A tenant's waits with the rest of that tenant's.
+    longest_in_memory: Duration,
 }
 
 impl Policy {
@@ -36,30 +43,36 @@ impl Policy {
                 shared: settings.batch > 1,
                 last: None,
             },
+            longest_in_memory: settings.retry.max.max(if settings.tenants.is_some() {
+                MAX_QUIET
+            } else {
+                Duration::ZERO
+            }),
         }
     }
 
     /// Judges a record that has now `spent` this many attempts, in replay number `replay` or, if 0, in none.
     pub(super) fn judge(&mut self, now: Instant, next: Next, spent: u32, replay: u32) -> Verdict {
-        match next {
-            Next::Retry | Next::RetryAfter(_) if self.has_retries(spent, replay) => {
-                self.retry(now, next, spent)
-            }
-            _ => self.park(now, next, replay),
+        if self.has_retries(spent, replay) {
+            self.retry_within(self.longest_in_memory, now, next, spent)
+        } else {
+            self.park(now, next, replay)
         }
+    }
+
+    /// Judges a record that the handler has put off. A replay would keep other entries from their turn.
+    pub(super) fn put_off(&self, delay: Duration, replay: u32) -> Verdict {
+        let delay = delay.clamp(SHORTEST_DEFERRAL, MAX_REQUESTED_DELAY);
+        if replay == 0 && delay <= self.retry.max { Verdict::Retry(delay) } else { Verdict::Postpone(delay) }
     }
 
     pub(super) fn has_retries(&self, spent: u32, replay: u32) -> bool {
         replay == 0 && spent < self.retry.attempts
     }
 
-    /// Retries whatever has been spent, unless the failure itself rules that out.
+    /// In an outage, retries whatever has been spent, unless the failure itself rules that out.
     pub(super) fn retry(&mut self, now: Instant, next: Next, spent: u32) -> Verdict {
-        match next {
-            Next::Retry => Verdict::Retry(self.jitter.apply(now, self.retry.after(spent.saturating_sub(1)))),
-            Next::RetryAfter(delay) if delay <= self.retry.max => Verdict::Retry(delay),
-            Next::RetryAfter(_) | Next::GiveUp => self.park(now, next, 0),
-        }
+        self.retry_within(self.retry.max.max(MAX_QUIET), now, next, spent)
     }
 
     pub(super) fn park(&mut self, now: Instant, next: Next, replay: u32) -> Verdict {
@@ -67,9 +80,21 @@ impl Policy {
             _ if replay >= self.replay.attempts => None,
             Next::GiveUp => None,
             Next::RetryAfter(delay) if delay > self.retry.max => Some(delay.min(MAX_REQUESTED_DELAY)),
-            Next::RetryAfter(delay) => Some(self.jitter.apply(now, self.replay.after(replay)).max(delay)),
-            Next::Retry => Some(self.jitter.apply(now, self.replay.after(replay))),
+            Next::RetryAfter(delay) => {
+                Some(self.jitter.apply_in_steps(now, self.replay.after(replay)).max(delay))
+            }
+            Next::Retry | Next::TimedOut | Next::Defer(_) => {
+                Some(self.jitter.apply_in_steps(now, self.replay.after(replay)))
+            }
         })
+    }
+
+    fn retry_within(&mut self, longest: Duration, now: Instant, next: Next, spent: u32) -> Verdict {
+        match next {
+            Next::RetryAfter(delay) if delay <= longest => Verdict::Retry(delay),
+            Next::RetryAfter(_) | Next::GiveUp => self.park(now, next, 0),
+            _ => Verdict::Retry(self.jitter.apply(now, self.retry.after(spent.saturating_sub(1)))),
+        }
     }
 }
 
@@ -112,13 +137,25 @@ struct Jitter {
 }
 
 impl Jitter {
+    /// The store keeps its entries by due time. With any factor, each new one would change another block of that index, and
+    /// a million took three times as long each. With a few, they go to a few places.
+    const STEPS: f64 = 8.0;
+
     fn apply(&mut self, now: Instant, delay: Duration) -> Duration {
-        let factor = match self.last {
-            Some((drawn, factor)) if self.shared && drawn == now => factor,
-            _ => 1.0 - self.rng.f64() / 4.0,
+        delay.mul_f64(1.0 - self.draw(now) / 4.0)
+    }
+
+    fn apply_in_steps(&mut self, now: Instant, delay: Duration) -> Duration {
+        delay.mul_f64(1.0 - (self.draw(now) * Self::STEPS).floor() / Self::STEPS / 4.0)
+    }
+
+    fn draw(&mut self, now: Instant) -> f64 {
+        let share = match self.last {
+            Some((drawn, share)) if self.shared && drawn == now => share,
+            _ => self.rng.f64(),
         };
-        self.last = Some((now, factor));
-        delay.mul_f64(factor)
+        self.last = Some((now, share));
+        share
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::FetchSizes;
-use crate::config::{Config, Ordering, Schedule, is_pattern};
+use crate::config::{Config, Ordering, Schedule, Tenants, is_pattern};
 
 const MAX_LEASE: Duration = Duration::from_secs(5);
 const DEFAULT_LISTING_INTERVAL: Duration = Duration::from_secs(30);
@@ -36,6 +36,11 @@ pub(crate) struct Settings {
     pub(crate) concurrency: usize,
     /// The most records in one call of the handler.
     pub(crate) batch: usize,
+    pub(crate) linger: Duration,
+    pub(crate) adaptive: bool,
+    pub(crate) tenants: Option<Tenants>,
+    /// Whether a tenant's excess may go to the store.
+    pub(crate) defers: bool,
     pub(crate) rate_limit: Option<f64>,
     pub(crate) max_buffered_bytes: usize,
     pub(crate) fetches: FetchLimits,
@@ -85,6 +90,10 @@ impl Settings {
             ordering: config.ordering,
             concurrency: config.concurrency,
             batch,
+            linger: Duration::ZERO,
+            adaptive: config.adaptive.enabled,
+            tenants: None,
+            defers: false,
             rate_limit: config.rate_limit,
             max_buffered_bytes: config.max_buffered_bytes.try_into().unwrap_or(usize::MAX),
             fetches: FetchLimits::new(config, usize::MAX),
@@ -99,6 +108,13 @@ impl Settings {
             cluster_id: String::new(),
             seed: fastrand::u64(..),
         }
+    }
+
+    pub(crate) fn with_tenants(self, config: &Config, linger: Duration) -> Self {
+        // Deferred records must follow their partition. And where a partition is one lane, nothing could pass them.
+        let follows = config.dead_letters.topic.is_some() || config.dead_letters.single_worker;
+        let defers = follows && config.ordering != Ordering::Partition;
+        Self { tenants: Some(config.tenants.clone()), defers, linger, ..self }
     }
 
     /// Adds what the worker finds when it connects: its cluster, and how many partitions its topics have in all.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::LaneKey;
-use crate::model::{Commit, Error, LogId, Record, RecordId, TopicPartition};
+use crate::model::{Commit, Error, LogId, Record, RecordId, Tenant, TopicPartition};
 
 #[derive(Debug)]
 pub(crate) enum StoreRequest {
@@ -13,12 +13,15 @@ pub(crate) enum StoreRequest {
         ticket: Ticket,
         record: Record,
         lane: Option<LaneKey>,
+        tenant: Option<Tenant>,
         change: EntryChange,
     },
     /// Durably note that this record is about to run alone, and answer with [`StoreEvent::Marked`].
     Mark(RecordId),
     /// The record's call is over, and the process lives.
     Unmark(RecordId),
+    /// Whether the worker holds records back on purpose. A crash with no progress then says little about them.
+    HoldingBack(bool),
     /// Whether the store may hand out this partition's entries.
     Replays(TopicPartition, ReplayAccess),
     /// How many entries may be out at once, apart from those that follow another.
@@ -53,6 +56,10 @@ pub(crate) enum StoreEvent {
     },
     /// Lanes that have got their first entry (true) or lost their last (false).
     Blocked(Vec<(u64, bool)>),
+    /// Likewise for their deferred entries.
+    Deferred(Vec<(u64, bool)>),
+    /// Whether deferred entries have taken all the room that they may.
+    FullOfDeferred(bool),
     Restored(Assignment, Restored),
     /// A restore waits for proof of membership.
     WantsCommit,
@@ -97,8 +104,10 @@ pub(crate) struct Due {
     pub(crate) calls: u32,
     /// Which replay this is. Zero for a record that was only held, and has never failed.
     pub(crate) replay: u32,
-    /// Whether the process has repeatedly died while this entry was out.
-    pub(crate) suspect: bool,
+    /// If the process has repeatedly died while this entry was out: how often, beyond what makes it a suspect.
+    pub(crate) suspect: Option<u32>,
+    /// Whether it is from a tenant's backlog.
+    pub(crate) deferred: bool,
     /// Whether only its partition's owner may run it.
     pub(crate) needs_owner: bool,
     /// Whether it comes ahead of its turn, and may run only if the entry of its lane that came before it succeeds.
@@ -112,6 +121,9 @@ pub(crate) struct Due {
 pub(crate) struct Restored {
     /// The highest offset at or beyond the commit that has an entry.
     pub(crate) parked_until: Option<i64>,
+    pub(crate) has_deferred: bool,
+    /// The crashes beyond those that make suspects.
+    pub(crate) further_crashes: u32,
     /// How many records, from the commit on, must run alone because one of them keeps killing the process.
     pub(crate) suspects: u64,
 }
@@ -122,10 +134,14 @@ pub(crate) enum EntryChange {
     Park { stored: bool, calls: u32, errors: Errors, delay: Option<Duration> },
     /// Store a record behind the entries of its lane.
     Hold,
+    /// Store a record in its tenant's backlog.
+    Defer,
+    /// Store a record that the handler has put off, or put its entry off, after this many failed calls in all.
+    Postpone { stored: bool, calls: u32, delay: Duration },
     /// The entry's replay succeeded.
     Remove,
-    /// Take an entry back without an outcome, after this many calls in all.
-    Return { calls: u32 },
+    /// Take an entry back without an outcome, after this many calls in all, and let it rest before it goes out again.
+    Return { calls: u32, rest: Duration },
 }
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::lanes::Precedence;
 use super::offsets::Claim;
+use super::scheduler::FlowId;
 use super::{Errors, LaneKey};
 use crate::model::Record;
 
@@ -13,6 +15,7 @@ pub(super) const RECORD_OVERHEAD: usize = 384;
 pub(super) struct Task {
     pub(super) record: Record,
     pub(super) key: Option<LaneKey>,
+    pub(super) flow: FlowId,
     pub(super) origin: Origin,
     pub(super) arrived: Instant,
     /// What it counts for against `max_buffered_bytes`.
@@ -25,6 +28,8 @@ pub(super) struct Task {
     failed_alone: bool,
     /// Whether it must run alone.
     pub(super) suspect: bool,
+    /// Whether later records of its lane have been deferred. It runs before those, which wait for its outcome.
+    pub(super) precedes_deferred: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,13 +40,22 @@ pub(super) enum Origin {
         replay: u32,
         /// For an entry that follows another, the assignment during which it came.
         follows_in: Option<u64>,
+        /// Whether it is from a tenant's backlog.
+        deferred: bool,
     },
 }
 
 impl Task {
-    pub(super) fn new(record: Record, key: Option<LaneKey>, origin: Origin, now: Instant) -> Self {
+    pub(super) fn new(
+        record: Record,
+        key: Option<LaneKey>,
+        flow: FlowId,
+        origin: Origin,
+        now: Instant,
+    ) -> Self {
         Self {
             key,
+            flow,
             origin,
             arrived: now,
             bytes: record.size() + RECORD_OVERHEAD,
@@ -51,6 +65,7 @@ impl Task {
             errors: None,
             failed_alone: false,
             suspect: false,
+            precedes_deferred: false,
         }
     }
 
@@ -64,6 +79,10 @@ impl Task {
 
     pub(super) fn is_fresh(&self) -> bool {
         matches!(self.origin, Origin::Log { .. })
+    }
+
+    pub(super) fn is_deferred(&self) -> bool {
+        matches!(self.origin, Origin::Store { deferred: true, .. })
     }
 
     pub(super) fn follows(&self) -> bool {
@@ -92,5 +111,11 @@ impl Task {
         let added = 2 * error.len();
         self.bytes += added;
         added
+    }
+}
+
+impl Precedence for Task {
+    fn precedes_deferred(&self) -> bool {
+        self.precedes_deferred
     }
 }

@@ -15,7 +15,7 @@ use crate::config::{check_concurrency, check_rate_limit};
 use crate::dead_letters::Store;
 use crate::dead_letters::repair::Entry;
 use crate::driver::{Mailbox, Message};
-use crate::engine::{Command, Event, ParkOrder};
+use crate::engine::{Command, Event, ParkOrder, Steer};
 use crate::{Error, ErrorKind, Status, TopicPartition};
 
 /// How long a status waits for the brokers' end offsets.
@@ -61,7 +61,7 @@ impl Handle {
         self.command(Command::Pause(true)).await
     }
 
-    /// Ends a [`pause`](Self::pause).
+    /// Ends a [`pause`](Self::pause), and any search for a record that kills the process.
     pub async fn resume(&self) -> Result<(), Error> {
         self.command(Command::Pause(false)).await
     }
@@ -76,6 +76,34 @@ impl Handle {
     pub async fn set_rate_limit(&self, records_a_second: Option<f64>) -> Result<(), Error> {
         check_rate_limit(records_a_second)?;
         self.command(Command::RateLimit(records_a_second)).await
+    }
+
+    /// Starts no more calls of one tenant, until [`resume_tenant`](Self::resume_tenant) or the worker's end.
+    ///
+    /// These four fail if the worker has no tenants. The records that have none go by the empty name.
+    pub async fn pause_tenant(&self, tenant: &str) -> Result<(), Error> {
+        self.steer(tenant, Steer::Pause(true)).await
+    }
+
+    /// Ends a tenant's pause, and any quiet that it has asked for.
+    pub async fn resume_tenant(&self, tenant: &str) -> Result<(), Error> {
+        self.steer(tenant, Steer::Pause(false)).await
+    }
+
+    /// Changes a tenant's `concurrency` until the worker ends.
+    pub async fn set_tenant_concurrency(&self, tenant: &str, calls: usize) -> Result<(), Error> {
+        check_concurrency(calls)?;
+        self.steer(tenant, Steer::Concurrency(calls)).await
+    }
+
+    /// Changes or lifts a tenant's `rate_limit` until the worker ends.
+    pub async fn set_tenant_rate_limit(
+        &self,
+        tenant: &str,
+        records_a_second: Option<f64>,
+    ) -> Result<(), Error> {
+        check_rate_limit(records_a_second)?;
+        self.steer(tenant, Steer::RateLimit(records_a_second)).await
     }
 
     /// Parks an unfinished record as exhausted, so that the commit can pass it. If a call for it is running,
@@ -155,6 +183,10 @@ impl Handle {
             Life::Running(store, _) => Ok(store.clone()),
             _ => Err(ended()),
         }
+    }
+
+    async fn steer(&self, tenant: &str, steer: Steer) -> Result<(), Error> {
+        self.mailbox.ask(|answer| Message::Steer(tenant.into(), steer, answer)).await.map_err(|_| ended())?
     }
 
     /// Returns once the command has taken effect.

@@ -19,6 +19,7 @@ const MAX_ERROR_TEXT: usize = 1024;
 /// | `?` on any error, or [`Failure::retry`] | retried with backoff, then parked and replayed later |
 /// | [`Failure::retry_after`] | the same, after the given delay |
 /// | [`Failure::permanent`], or `?` after [`ResultExt::permanent`] | parked at once, for an operator |
+/// | [`Failure::defer`] | called again after the given delay, with no attempt spent |
 ///
 /// Every error converts into a `Failure`, so it cannot itself implement [`Error`]. The error's text, with its
 /// sources, is logged, stored and sent to the webhook: keep record contents out of it.
@@ -35,9 +36,18 @@ impl Failure {
 
     /// A failure that should pass after `delay`, as when a service answers with `Retry-After`.
     ///
-    /// A delay above `retry.max` parks the record, due at that time.
+    /// With [tenants](crate::config::Tenants), none of the tenant's records starts meanwhile. Without them, a delay above
+    /// `retry.max` parks the record, due at that time, unless most calls ask for a delay. The worker then waits instead.
     pub fn retry_after(delay: Duration, error: impl Into<BoxError>) -> Self {
         Self { error: error.into(), delay: Some(delay) }
+    }
+
+    /// Not now: the record is called again after `delay`. That spends no attempt, and is no sign of an outage.
+    ///
+    /// Up to `retry.max`, it waits in memory, and the later records of its key wait behind it. For longer, it waits in the
+    /// store as a parked record does, so its key goes on unless the ordering is `strict-key`.
+    pub fn defer(delay: Duration) -> Self {
+        Self::retry_after(delay, NotNow)
     }
 
     /// A failure that no retry can mend.
@@ -50,7 +60,7 @@ impl Failure {
         self.chain().any(|error| error.is::<Marker>())
     }
 
-    /// The delay given to [`retry_after`](Self::retry_after).
+    /// The delay given to [`retry_after`](Self::retry_after) or [`defer`](Self::defer).
     pub fn delay(&self) -> Option<Duration> {
         self.delay
     }
@@ -59,6 +69,7 @@ impl Failure {
     pub(crate) fn summarize(&self) -> Failed {
         let next = match self.delay {
             _ if self.is_permanent() => Next::GiveUp,
+            Some(delay) if self.error.is::<NotNow>() => Next::Defer(delay),
             Some(delay) => Next::RetryAfter(delay),
             None => Next::Retry,
         };
@@ -107,6 +118,10 @@ impl fmt::Debug for Failure {
             .finish()
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the handler put the record off")]
+struct NotNow;
 
 /// An error that no retry can mend.
 ///
@@ -199,8 +214,18 @@ pub(crate) struct Failed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {
     Retry,
+    /// As `Retry`, for a call that the pool has cut short.
+    TimedOut,
     RetryAfter(Duration),
+    Defer(Duration),
     GiveUp,
+}
+
+impl Next {
+    /// Whether the downstream may be to blame.
+    pub(crate) fn may_be_outage(self) -> bool {
+        matches!(self, Self::Retry | Self::TimedOut | Self::RetryAfter(_))
+    }
 }
 
 #[cfg(test)]

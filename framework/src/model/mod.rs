@@ -5,6 +5,7 @@ mod error;
 mod failure;
 mod record;
 mod signal;
+mod tenant;
 mod throttle;
 mod topic_name;
 
@@ -18,5 +19,6 @@ pub use self::record::{
     Header, Headers, ParseRecordIdError, Record, RecordBuilder, RecordId, TopicPartition,
 };
 pub(crate) use self::signal::Signal;
+pub(crate) use self::tenant::{Tenant, tenant_name};
 pub(crate) use self::throttle::Throttle;
 pub(crate) use self::topic_name::check_topic_name;

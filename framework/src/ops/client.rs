@@ -117,6 +117,16 @@ impl Client {
         self.steer(Request::Resume).await
     }
 
+    /// See [`Handle::pause_tenant`].
+    pub async fn pause_tenant(&self, tenant: &str) -> Result<Status, Error> {
+        self.steer(Request::PauseTenant { tenant: tenant.into() }).await
+    }
+
+    /// See [`Handle::resume_tenant`].
+    pub async fn resume_tenant(&self, tenant: &str) -> Result<Status, Error> {
+        self.steer(Request::ResumeTenant { tenant: tenant.into() }).await
+    }
+
     /// Changes settings until the worker ends.
     pub async fn tune(&self, tune: Tune) -> Result<Status, Error> {
         self.steer(Request::Tune(tune)).await

@@ -62,6 +62,16 @@ pub enum Request {
     Count(Count),
     /// Answered with [`Response::Scrubbing`].
     Scrub(Scrub),
+    /// See [`Handle::pause_tenant`]. Answered with [`Response::Status`].
+    PauseTenant {
+        /// Its name.
+        tenant: String,
+    },
+    /// See [`Handle::resume_tenant`]. Answered with [`Response::Status`].
+    ResumeTenant {
+        /// Its name.
+        tenant: String,
+    },
 }
 
 impl Request {
@@ -100,6 +110,9 @@ impl Query {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Tune {
+    /// The tenant whose limits these are. Without one, they are the worker's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     /// A new `concurrency`.
     pub concurrency: Option<usize>,
     /// A new `rate_limit`. `Some(None)`, which is `null` in JSON, lifts it.
@@ -195,19 +208,27 @@ pub(super) async fn ask_worker(worker: &Handle, request: Request) -> Result<Resp
         }
         Request::Pause => worker.pause().await?,
         Request::Resume => worker.resume().await?,
-        Request::Tune(Tune { concurrency, rate_limit }) => {
-            concurrency.map(check_concurrency).transpose()?;
-            check_rate_limit(rate_limit.flatten())?;
-            if let Some(calls) = concurrency {
-                worker.set_concurrency(calls).await?;
-            }
-            if let Some(limit) = rate_limit {
-                worker.set_rate_limit(limit).await?;
-            }
-        }
+        Request::PauseTenant { tenant } => worker.pause_tenant(&tenant).await?,
+        Request::ResumeTenant { tenant } => worker.resume_tenant(&tenant).await?,
+        Request::Tune(tune) => apply_tune(worker, tune).await?,
         request => return ask_store(&worker.store().await?, request).await,
     }
     Ok(Response::Status(Box::new(worker.status().await?)))
+}
+
+async fn apply_tune(worker: &Handle, Tune { tenant, concurrency, rate_limit }: Tune) -> Result<(), Error> {
+    concurrency.map(check_concurrency).transpose()?;
+    check_rate_limit(rate_limit.flatten())?;
+    match (concurrency, &tenant) {
+        (Some(calls), Some(tenant)) => worker.set_tenant_concurrency(tenant, calls).await?,
+        (Some(calls), None) => worker.set_concurrency(calls).await?,
+        (None, _) => {}
+    }
+    match (rate_limit, &tenant) {
+        (Some(limit), Some(tenant)) => worker.set_tenant_rate_limit(tenant, limit).await,
+        (Some(limit), None) => worker.set_rate_limit(limit).await,
+        (None, _) => Ok(()),
+    }
 }
 
 pub(super) async fn ask_store(store: &Store, request: Request) -> Result<Response, Error> {

@@ -51,7 +51,9 @@ impl Slot {
             let batch = Batch::new(records);
             self.note_yield();
             let handle = |probe: &Probe| probe.trace_batch(&batch, || handler.handle(&batch));
-            match self.call(offset, handle, |_| {}).await {
+            let (began, result) = (self.now, self.call(offset, handle, |_| {}).await);
+            run.busy += self.now - began;
+            match result {
                 CallResult::Succeeded => match batch.take_failures() {
                     Ok(named) => run.succeed(named, self.signal.is_raised()),
                     Err(failure) => run.fail(&failure.summarize()),

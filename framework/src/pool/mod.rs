@@ -138,9 +138,12 @@ impl Pool {
         self.wake(added);
     }
 
-    /// Swaps the reports so far with `reports`, which must be empty.
-    pub(crate) fn collect(&self, reports: &mut Vec<Report>) {
-        std::mem::swap(&mut self.shared.state.lock().reports, reports);
+    /// Swaps the reports so far with `reports`, which must be empty. Returns the jobs, or the records of batches, that
+    /// wait for a slot.
+    pub(crate) fn collect(&self, now: Instant, reports: &mut Vec<Report>) -> usize {
+        let mut state = self.shared.state.lock();
+        std::mem::swap(&mut state.reports, reports);
+        state.gatherer.as_ref().map_or(state.queue.len(), |gatherer| gatherer.overdue(now))
     }
 
     /// Prepares the driver's sleep, and returns its longest length, if there is one. While the queue is deep and
@@ -261,6 +264,7 @@ impl State {
     }
 
     fn give_back(&mut self, wanted: impl Fn(&Job) -> bool) {
+        let earlier = self.reports.len();
         let keep = |job: &Job| {
             if wanted(job) {
                 self.reports.push(Report::returned(job.lane));
@@ -271,6 +275,8 @@ impl State {
             Some(gatherer) => gatherer.retain(keep),
             None => self.queue.retain(keep),
         }
+        // The last to have left its line is the first to return, so each gets its old place.
+        self.reports[earlier..].reverse();
     }
 }
 

@@ -76,6 +76,6 @@ impl SlotState {
         let successes = self.link.begun.successes(self.progress.convoy)?;
         let succeeded = successes - std::mem::replace(&mut self.progress.reported, successes);
         let is_news = std::mem::take(&mut self.progress.convoy) || succeeded > 0;
-        is_news.then_some(Report { lane, succeeded, busy: None, end: None })
+        is_news.then_some(Report::progress(lane, succeeded))
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::Sleep;
 
 use super::{Shared, Signal, SlotLink, Work};
 use crate::engine::{Call, End, Job, Report};
-use crate::model::Failed;
+use crate::model::{Failed, Next};
 use crate::telemetry::Probe;
 use crate::{Failure, Handler};
 
@@ -32,7 +32,7 @@ pub(super) struct Slot {
     /// One timer serves all calls, and is only set for those that have to wait.
     timer: Pin<Box<Sleep>>,
     /// When the last call ended, which is near enough when the next begins.
-    now: Instant,
+    pub(super) now: Instant,
     last_yield: Instant,
 }
 
@@ -98,7 +98,9 @@ impl Slot {
             record.set_delivery(attempt, replay);
             record.signal = Some(self.signal.clone());
             let handle = |probe: &Probe| probe.trace(&record, || handler.handle(&record));
-            match self.call(record.offset(), handle, before_waiting).await {
+            let result = self.call(record.offset(), handle, before_waiting).await;
+            busy += self.now - started;
+            match result {
                 CallResult::Succeeded => succeeded += 1,
                 CallResult::Failed(failed) => {
                     end = End::Failed(failed);
@@ -106,12 +108,11 @@ impl Slot {
                 }
                 CallResult::Cancelled => break,
             }
-            busy += self.now - started;
             if self.now >= began + slice {
                 break;
             }
         }
-        Report { lane, succeeded, busy: (!waited).then_some(busy), end: Some(end) }
+        Report { lane, succeeded, busy, waited, end: Some(end) }
     }
 
     /// Makes one call, whose first record is at `offset`, and returns once it has really ended.
@@ -146,8 +147,8 @@ impl Slot {
             }
             if timer.as_mut().poll(cx).is_ready() {
                 signal.raise();
-                let error = format!("the call timed out after {:?}", shared.timeout);
-                return Poll::Ready(CallResult::Failed(Failure::retry(error).summarize()));
+                let error = format!("the call timed out after {:?}", shared.timeout).into();
+                return Poll::Ready(CallResult::Failed(Failed { next: Next::TimedOut, error }));
             }
             signal.poll_aborted(cx).map(|()| CallResult::Cancelled)
         })

@@ -18,8 +18,14 @@ fn start_convoy(handler: impl Handler) -> Pool {
         last_chance: false,
     };
     let calls = (0..5).map(call).collect();
-    let job =
-        Job { lane: LaneId::for_tests(0), partition: PartitionId(0), calls, alone: false, convoy: true };
+    let job = Job {
+        lane: LaneId::for_tests(0),
+        partition: PartitionId(0),
+        calls,
+        alone: false,
+        batch: None,
+        convoy: true,
+    };
     pool.submit([job].into_iter());
     pool
 }
@@ -34,7 +40,7 @@ async fn calls_that_do_not_wait_are_timed() {
     let pool = start_convoy(handler::from_fn(async |_| Ok(())));
     let report = next_report(&pool).await;
     assert!(
-        matches!(report, Report { succeeded: 1.., busy: Some(_), end: Some(End::Returned), .. }),
+        matches!(report, Report { succeeded: 1.., waited: false, end: Some(End::Returned), .. }),
         "{report:?}"
     );
 }
@@ -47,7 +53,7 @@ async fn a_call_that_waits_gives_up_the_rest_of_its_convoy() {
     };
     let pool = start_convoy(handler::from_fn(wait));
     assert!(matches!(next_report(&pool).await, Report { succeeded: 0, end: None, .. }));
-    assert!(matches!(next_report(&pool).await, Report { succeeded: 1, busy: None, end: Some(_), .. }));
+    assert!(matches!(next_report(&pool).await, Report { succeeded: 1, waited: true, end: Some(_), .. }));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -47,6 +47,13 @@ impl Work {
         }
     }
 
+    pub(crate) fn linger(&self) -> Duration {
+        match self {
+            Self::Records(_) => Duration::ZERO,
+            Self::Batches(batching) => batching.linger,
+        }
+    }
+
     pub(super) fn gatherer(&self) -> Option<Gatherer> {
         match self {
             Self::Records(_) => None,

@@ -11,6 +11,8 @@ pub(super) type Pid = usize;
 #[derive(Debug, Default)]
 pub(super) struct History {
     pub(super) strict: bool,
+    /// Whether tenants' troubles were the only faults.
+    pub(super) is_neighbourly: bool,
     /// By serial.
     pub(super) records: Vec<Produced>,
     pub(super) facts: Vec<(Duration, Fact)>,
@@ -33,6 +35,8 @@ impl History {
 pub(super) struct Produced {
     pub(super) partition: usize,
     pub(super) lane: Option<u64>,
+    pub(super) tenant: u64,
+    pub(super) at: Duration,
     /// The record before it in its lane.
     pub(super) previous: Option<Serial>,
     /// Whether the log has lost it since, to truncation or to the topic's deletion.
@@ -53,6 +57,8 @@ pub(super) enum Fact {
     },
     /// Its entry is on a synced disk or, if there is a copy, in the copy.
     Parked(Serial),
+    /// The same for an entry in a backlog, which lets nothing of its lane pass.
+    Deferred(Serial),
     Discarded(Serial),
     /// The group accepted a commit, after which a new owner would skip these records.
     Committed {
@@ -103,6 +109,8 @@ pub(super) enum Gauge {
     Calls,
     BufferedBytes,
     ReplaysOut,
+    StartsInASecond,
+    CallsDuringQuiet,
 }
 
 /// Paths that the seeds must reach, or their passing would mean little.
@@ -141,10 +149,17 @@ pub(super) enum Rare {
     FollowerGivenBack,
     /// A restore began at a bookmark.
     RestoreResumed,
+    Deferral,
+    DeferredGivenBack,
+    /// A deferred record ran after one of another tenant, in whose backlog it had waited.
+    BehindOtherTenant,
+    Postponement,
+    Quiet,
+    AdaptiveLimitMoved,
 }
 
 impl Rare {
-    pub(super) const ALL: [Self; 29] = [
+    pub(super) const ALL: [Self; 35] = [
         Self::LateWrite,
         Self::PartialWrite,
         Self::Compaction,
@@ -174,5 +189,11 @@ impl Rare {
         Self::Follower,
         Self::FollowerGivenBack,
         Self::RestoreResumed,
+        Self::Deferral,
+        Self::DeferredGivenBack,
+        Self::BehindOtherTenant,
+        Self::Postponement,
+        Self::Quiet,
+        Self::AdaptiveLimitMoved,
     ];
 }

@@ -3,7 +3,7 @@
 //! A seed draws a [`plan`]. The [`world`] runs it: faults first, then calm, and then everything must get done.
 //! A [`worker`] carries out their actions, with a model [`pool`] and consumer, against models of
 //! Kafka's [`log`], [`group`] and [`copy`] topic. What happens goes into a [`history`] outside the workers,
-//! which is held against the five [`promises`].
+//! which is held against the six [`promises`].
 //!
 //! `PAWL_SEEDS=0..10000` chooses the seeds. A single seed, as in `PAWL_SEEDS=17`, also prints its history.
 
@@ -26,6 +26,7 @@ pub(crate) use self::copy::CopyLog;
 use self::history::{History, Rare};
 use self::plan::Plan;
 use self::world::World;
+use crate::engine::Settings;
 
 /// With this many seeds, each rare path must have been taken.
 const DEFAULT_SEEDS: u64 = 500;
@@ -50,12 +51,31 @@ fn every_seed_keeps_the_promises() {
     }
 }
 
+/// In each, a tenant's breaker is open, and all that it has left is a record that waits for room in a full store.
+#[test]
+fn a_tenant_with_nothing_to_probe_with_is_tried_again() {
+    for seed in [1640, 2722] {
+        assert_eq!(check(seed, false).err().map(|broken| broken.to_string()), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_gives_the_same_history_every_time() {
     for seed in 0..10 {
         let [first, second] = [(); 2].map(|()| World::new(Plan::draw(seed)).run().facts);
         assert!(first == second, "seed {seed}");
     }
+}
+
+#[test]
+fn without_tenants_the_same_troubles_break_the_promise_of_fairness() {
+    let seeds = Vec::from_iter((0..100).filter(|&seed| Plan::draw(seed).is_neighbourly));
+    let is_unfair = |&&seed: &&u64| {
+        let mut plan = Plan::draw(seed);
+        plan.settings = Settings { tenants: None, defers: false, ..plan.settings };
+        promises::check_all(&World::new(plan).run()).is_err_and(|broken| broken.starts_with("Fair"))
+    };
+    assert!(seeds.iter().filter(is_unfair).count() > seeds.len() / 2);
 }
 
 fn check(seed: u64, verbose: bool) -> Result<History, String> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Arguments;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
@@ -11,15 +11,18 @@ use super::copy::CopyLog;
 use super::group::Group;
 use super::history::{Fact, History, Pid, Produced, Rare, Serial};
 use super::log::Log;
-use super::plan::{Fault, Plan, millis, pick};
+use super::plan::{Fault, Plan, TROUBLED_TENANTS, millis, pick};
 use crate::config::Ordering;
 use crate::dead_letters::copy::{CopyAnswer, CopyId, CopyRecord};
 use crate::dead_letters::keeper::Now;
+use crate::dead_letters::{Stage, State};
 use crate::engine::Committed;
 use crate::model::{Commit, CommitOutcome, LogId, Next, Position, TopicPartition};
 use crate::{Record, RecordId};
 
 pub(super) const TOPIC: &str = "orders";
+/// What a troubled tenant asks for.
+pub(super) const QUIET: Duration = millis(4000);
 
 pub(super) struct Outside {
     pub(super) plan: Plan,
@@ -28,6 +31,8 @@ pub(super) struct Outside {
     pub(super) now: Instant,
     pub(super) calm: bool,
     pub(super) outage_until: Instant,
+    /// By tenant, what its calls answer, and until when.
+    pub(super) troubles: BTreeMap<u64, (Next, Instant)>,
     pub(super) logs: Vec<Log>,
     pub(super) group: Group,
     pub(super) copies: Vec<CopyLog>,
@@ -72,13 +77,18 @@ impl Outside {
             now,
             calm: false,
             outage_until: now,
+            troubles: BTreeMap::new(),
             logs: (0..plan.partitions).map(|_| Log::new(LogId(1))).collect(),
             group: Group::new(plan.partitions, plan.eager),
             copies: (0..plan.partitions).map(|_| CopyLog::default()).collect(),
             rewriters: BTreeMap::new(),
             network: Vec::new(),
             records: Vec::new(),
-            history: History { strict: plan.settings.is_strict(), ..History::default() },
+            history: History {
+                strict: plan.settings.is_strict(),
+                is_neighbourly: plan.is_neighbourly,
+                ..History::default()
+            },
             written_late: Vec::new(),
             plan,
         }
@@ -130,8 +140,46 @@ impl Outside {
     }
 
     pub(super) fn produce(&mut self) {
-        let (serial, partition) = (self.records.len(), self.rng.usize(..self.plan.partitions));
         let key = (self.rng.u8(..20) > 0).then(|| self.rng.u64(..self.plan.keys));
+        let shares_its_key = !self.plan.is_neighbourly && self.rng.u8(..8) == 0;
+        let owner = key.filter(|_| !shares_its_key).unwrap_or_else(|| self.rng.u64(..));
+        self.produce_for(owner.checked_rem(self.plan.tenants).unwrap_or(0), key);
+    }
+
+    pub(super) fn flood(&mut self) {
+        let (tenant, keys) = (self.rng.u64(..TROUBLED_TENANTS), self.plan.keys.div_ceil(self.plan.tenants));
+        for _ in 0..if self.plan.is_neighbourly { 60 } else { 12 } {
+            let key = tenant + self.plan.tenants * self.rng.u64(..keys);
+            self.produce_for(tenant, Some(key));
+        }
+    }
+
+    pub(super) fn trouble_tenant(&mut self) {
+        let answer = pick(&mut self.rng, &[Next::TimedOut, Next::Retry, Next::RetryAfter(QUIET)]);
+        let (tenant, until) = (self.rng.u64(..TROUBLED_TENANTS), self.after(3000..15_000));
+        self.troubles.insert(tenant, (answer, until));
+    }
+
+    /// What the record's tenant answers, if it is in trouble.
+    pub(super) fn trouble_of(&self, record: &Record) -> Option<Next> {
+        let trouble = self.troubles.get(&self.history.records[serial(record)].tenant);
+        trouble.filter(|(_, until)| self.now < *until).map(|&(answer, _)| answer)
+    }
+
+    /// Notes that a record's entry is durable.
+    pub(super) fn note_stored(&mut self, record: Serial, state: &State) {
+        if state.behind.is_some() {
+            self.reach(Rare::BehindOtherTenant);
+        }
+        self.note(if state.stage() == Stage::Deferred {
+            Fact::Deferred(record)
+        } else {
+            Fact::Parked(record)
+        });
+    }
+
+    fn produce_for(&mut self, tenant: u64, key: Option<u64>) {
+        let (serial, partition) = (self.records.len(), self.rng.usize(..self.plan.partitions));
         let gap = if self.rng.u8(..8) == 0 { pick(&mut self.rng, &[1, 70, 1_000_000]) } else { 0 };
         let lane = match self.plan.settings.ordering {
             Ordering::None => None,
@@ -140,7 +188,14 @@ impl Outside {
         };
         let mut earlier = self.logs[partition].records.iter().rev().map(|logged| logged.serial);
         let previous = earlier.find(|&serial| lane.is_some() && self.history.records[serial].lane == lane);
-        self.history.records.push(Produced { partition, lane, previous, cut: false });
+        self.history.records.push(Produced {
+            partition,
+            lane,
+            tenant,
+            at: self.now - self.start,
+            previous,
+            cut: false,
+        });
 
         let logged = self.logs[partition].append(serial, gap);
         let position = Position {
@@ -153,8 +208,14 @@ impl Outside {
         let key = key.map(u64::to_be_bytes);
         let key = key.as_ref().map(|key| &key[..]);
         let nature = self.draw_nature();
-        self.trace(format_args!("produced {logged:?} in {partition}, lane {lane:?}, {nature:?}"));
-        self.records.push((Record::assemble(&mut Vec::new(), TOPIC, position, key, Some(b"v"), []), nature));
+        self.trace(format_args!(
+            "produced {logged:?} in {partition}, lane {lane:?}, tenant {tenant}, {nature:?}"
+        ));
+        let value = tenant.to_string();
+        self.records.push((
+            Record::assemble(&mut Vec::new(), TOPIC, position, key, Some(value.as_bytes()), []),
+            nature,
+        ));
     }
 
     /// Elects a new leader, which lacks the last `lost` records.
@@ -260,9 +321,9 @@ impl Outside {
     fn append_one(&mut self, record: &CopyRecord) -> i64 {
         let partition = record.source().partition() as usize;
         self.trace(format_args!("copy gets {} {:?}", record.key(), record.value().map(|value| value.len())));
-        if let CopyRecord::Entry { id, epoch, entry: Some(_) } = record {
+        if let CopyRecord::Entry { id, epoch, entry: Some(entry) } = record {
             let serial = self.serial_of(id);
-            self.note(Fact::Parked(serial));
+            self.note_stored(serial, entry.state.as_ref().expect("an entry has a state"));
             if *epoch < self.copies[partition].fence {
                 self.reach(Rare::LateWrite);
                 self.written_late.push(serial);
@@ -282,6 +343,8 @@ impl Outside {
         } else if self.rng.f64() < self.plan.troubled {
             let (soon, late) = (Next::RetryAfter(millis(100)), Next::RetryAfter(millis(2000)));
             let next = pick(&mut self.rng, &[Next::Retry, Next::Retry, Next::GiveUp, soon, late]);
+            let seldom = [Next::TimedOut, Next::Defer(millis(100)), Next::Defer(millis(2000))];
+            let next = if self.rng.u8(..5) == 0 { pick(&mut self.rng, &seldom) } else { next };
             Nature::Fails(next, pick(&mut self.rng, &[50, 75, 100]))
         } else {
             Nature::Sound

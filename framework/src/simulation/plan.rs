@@ -5,13 +5,14 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::CopyLog;
-use crate::config::{Ordering, Schedule};
+use crate::config::{Ordering, Schedule, Tenants};
 use crate::dead_letters::copy::{Compaction, CopyRules};
 use crate::dead_letters::keeper::Rules;
 use crate::engine::{CompletionMap, Settings};
 
 /// After this long without a sign of life, the group evicts a member.
 pub(super) const SESSION: Duration = Duration::from_secs(4);
+pub(super) const TROUBLED_TENANTS: u64 = 2;
 const LEASE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
@@ -22,6 +23,10 @@ pub(super) struct Plan {
     pub(super) partitions: usize,
     pub(super) keys: u64,
     pub(super) records: usize,
+    /// The first [`TROUBLED_TENANTS`] of them can get into trouble.
+    pub(super) tenants: u64,
+    /// Whether tenants' troubles are the only faults, so that the others must not notice them.
+    pub(super) is_neighbourly: bool,
     pub(super) eager: bool,
     /// The longest metadata that the broker accepts.
     pub(super) metadata_limit: usize,
@@ -70,16 +75,66 @@ pub(super) enum Fault {
     Expire,
     /// Once in a run, at any moment.
     DeleteCopy,
+    /// A tenant's calls hang, fail or ask for quiet.
+    TroubleTenant,
+    FloodTenant,
+    SteerTenant,
 }
 
 impl Plan {
     pub(super) fn draw(seed: u64) -> Self {
-        let plan = Self::draw_freely(seed);
+        let rng = &mut Rng::with_seed(seed.rotate_left(32));
+        let mut plan = Self::draw_freely(seed);
+        plan.settings.adaptive = rng.u8(..6) == 0;
+        match seed % 10 {
+            0..4 => plan = plan.with_tenants(rng),
+            4 => return plan.with_tenants(rng).neighbourly(rng),
+            _ => {}
+        }
         if plan.rules.copy.is_some() && seed.is_multiple_of(3) { plan.with_crossing_owners() } else { plan }
     }
 
     pub(super) fn turn_copy_on(&mut self) {
         (self.settings.lease, self.rules.copy) = (Some(LEASE), Some(copy_rules(self.settings.seed)));
+    }
+
+    fn with_tenants(mut self, rng: &mut Rng) -> Self {
+        let (concurrency, rate_limit) =
+            (pick(rng, &[None, None, Some(1)]), pick(rng, &[None, None, None, Some(10.0)]));
+        self.settings.tenants = Some(Tenants { concurrency, rate_limit, ..Tenants::default() });
+        self.settings.linger = millis(15);
+        self.settings.defers =
+            (self.rules.copy.is_some() || self.workers == 1) && self.settings.ordering != Ordering::Partition;
+        self.faults.extend([Fault::TroubleTenant, Fault::FloodTenant, Fault::SteerTenant]);
+        Self { tenants: 5, ..self }
+    }
+
+    fn neighbourly(mut self, rng: &mut Rng) -> Self {
+        let ordering = pick(rng, &[Ordering::None, Ordering::Key, Ordering::StrictKey]);
+        self.settings = Settings {
+            ordering,
+            concurrency: pick(rng, &[8, 16]),
+            max_buffered_bytes: pick(rng, &[40_000, 1 << 20]),
+            rate_limit: None,
+            adaptive: false,
+            defers: true,
+            tenants: Some(Tenants::default()),
+            ..self.settings
+        };
+        self.rules.strict = ordering == Ordering::StrictKey;
+        self.rules.max_bytes = 1 << 30;
+        self.rules.max_replay_bytes = self.settings.max_buffered_bytes as u64 / 4;
+        Self {
+            is_neighbourly: true,
+            faults: vec![Fault::TroubleTenant, Fault::FloodTenant, Fault::SteerTenant],
+            workers: if self.rules.copy.is_some() { self.workers } else { 1 },
+            keys: 50,
+            troubled: 0.0,
+            killers: 0,
+            flakiness: 0.0,
+            metadata_limit: 4096,
+            ..self
+        }
     }
 
     /// Owners' writes to the copy cross only after several faults in a row, which chance alone seldom brings.
@@ -143,6 +198,8 @@ impl Plan {
             partitions: rng.usize(1..=3),
             keys: pick(rng, &[2, 5, 50]),
             records: rng.usize(15..70),
+            tenants: 0,
+            is_neighbourly: false,
             eager: rng.u8(..3) == 0,
             metadata_limit,
             troubled: pick(rng, &[0.05, 0.2, 0.4]),

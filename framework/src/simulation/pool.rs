@@ -1,17 +1,19 @@
 //! A pool that keeps the real one's contract, and the handler that it calls. Batches are gathered and split by the
 //! real code.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::history::{Fact, Pid, Rare};
-use super::outside::{Nature, Outside, serial};
+use super::history::{Fact, Gauge, Pid, Rare};
+use super::outside::{Nature, Outside, QUIET, serial};
 use super::plan::millis;
 use crate::Record;
 use crate::engine::{BatchRun, End, Gatherer, Job, LaneId, PartitionId, Report, Settings};
 use crate::model::{Failed, Next};
 
 const LINGER: Duration = millis(15);
+/// When a troubled tenant's hanging call times out.
+const HANG: Duration = millis(6000);
 
 pub(super) struct Pool {
     pid: Pid,
@@ -20,6 +22,11 @@ pub(super) struct Pool {
     queue: VecDeque<Job>,
     gatherer: Option<Gatherer>,
     slots: Vec<Slot>,
+    /// When the records of the last second started, and how many may. An operator's tuning ends the count.
+    starts: VecDeque<Instant>,
+    pub(super) most_starts: Option<usize>,
+    /// By tenant, when it last asked for quiet. An operator may end that.
+    pub(super) quiet_since: BTreeMap<u64, Instant>,
 }
 
 /// One call.
@@ -27,6 +34,7 @@ struct Slot {
     work: Work,
     /// The jobs that have not ended.
     jobs: Vec<(LaneId, PartitionId)>,
+    began: Instant,
     ends: Instant,
     recalled: bool,
     interrupted: bool,
@@ -54,11 +62,19 @@ impl Pool {
             queue: VecDeque::new(),
             gatherer,
             slots: Vec::new(),
+            starts: VecDeque::new(),
+            // The bucket holds a twentieth of a second and one, and a batch starts all at once.
+            most_starts: settings.rate_limit.map(|rate| (rate * 1.05) as usize + 1 + settings.batch),
+            quiet_since: BTreeMap::new(),
         }
     }
 
     pub(super) fn running(&self) -> usize {
         self.slots.len()
+    }
+
+    pub(super) fn queued(&self, now: Instant) -> usize {
+        self.gatherer.as_ref().map_or(self.queue.len(), |gatherer| gatherer.overdue(now))
     }
 
     pub(super) fn next_event(&self) -> Option<Instant> {
@@ -114,6 +130,9 @@ impl Pool {
             };
             let Some(mut jobs) = jobs else { return };
             let ids = jobs.iter().map(|job| (job.lane, job.partition)).collect();
+            if self.gatherer.is_some() {
+                self.count_starts(outside, jobs.iter().map(|job| job.calls.len()).sum());
+            }
             let work = match self.gatherer {
                 Some(_) => Work::Batch(BatchRun::new(jobs, outside.plan.settings.retry.max)),
                 None => Work::Records { job: jobs.remove(0), unreported: 0 },
@@ -121,6 +140,7 @@ impl Pool {
             let slot = Slot {
                 work,
                 jobs: ids,
+                began: outside.now,
                 ends: outside.now,
                 recalled: false,
                 interrupted: false,
@@ -135,7 +155,15 @@ impl Pool {
     pub(super) fn end_calls(&mut self, outside: &mut Outside) -> Result<(), Killed> {
         let now = outside.now;
         for mut slot in self.slots.extract_if(.., |slot| slot.ends <= now).collect::<Vec<_>>() {
+            let tenant = outside.history.records[serial(slot.first_record())].tenant;
             let reports = slot.end_call(outside, self.pid)?;
+            if reports
+                .iter()
+                .any(|report| report.end.as_ref().and_then(End::next) == Some(Next::RetryAfter(QUIET)))
+            {
+                self.quiet_since.insert(tenant, now);
+                outside.reach(Rare::Quiet);
+            }
             self.hand_in(&mut slot, reports);
             if !slot.jobs.is_empty() {
                 self.call(outside, slot);
@@ -150,10 +178,11 @@ impl Pool {
                 if job.convoy && job.calls.len() > 1 {
                     outside.reach(Rare::Convoy);
                 }
-                if job.convoy && outside.rng.u8(..4) == 0 {
+                let hangs = outside.trouble_of(&job.calls[0].record) == Some(Next::TimedOut);
+                if job.convoy && (hangs || outside.rng.u8(..4) == 0) {
                     // The call has to wait.
                     let succeeded = std::mem::take(unreported);
-                    self.reports.push(Report { lane: job.lane, succeeded, busy: None, end: None });
+                    self.reports.push(Report::progress(job.lane, succeeded));
                     job.calls.truncate(1);
                     job.convoy = false;
                 }
@@ -170,8 +199,31 @@ impl Pool {
             }
         }
         let takes = if !outside.calm && outside.rng.u8(..15) == 0 { 100..2500 } else { 1..30 };
-        slot.ends = outside.after(takes);
+        let takes = if outside.plan.is_neighbourly { 1..30 } else { takes };
+        let hangs = outside.trouble_of(slot.first_record()) == Some(Next::TimedOut);
+        slot.began = outside.now;
+        slot.ends = if hangs { outside.now + HANG } else { outside.after(takes) };
+        if matches!(slot.work, Work::Records { .. }) {
+            self.count_starts(outside, 1);
+        }
+        self.check_quiet(outside, slot.first_record());
         self.slots.push(slot);
+    }
+
+    fn count_starts(&mut self, outside: &mut Outside, records: usize) {
+        self.starts.retain(|&at| at + millis(1000) > outside.now);
+        self.starts.extend(std::iter::repeat_n(outside.now, records));
+        if let Some(bound) = self.most_starts.filter(|&bound| self.starts.len() > bound) {
+            outside.note(Fact::Peak { gauge: Gauge::StartsInASecond, value: self.starts.len(), bound });
+        }
+    }
+
+    fn check_quiet(&self, outside: &mut Outside, record: &Record) {
+        let since = self.quiet_since.get(&outside.history.records[serial(record)].tenant);
+        let is_quiet = since.is_some_and(|&since| since < outside.now && outside.now < since + QUIET);
+        if is_quiet && outside.plan.is_neighbourly && outside.plan.settings.tenants.is_some() {
+            outside.note(Fact::Peak { gauge: Gauge::CallsDuringQuiet, value: 1, bound: 0 });
+        }
     }
 
     fn hand_in(&mut self, slot: &mut Slot, reports: Vec<Report>) {
@@ -181,6 +233,7 @@ impl Pool {
     }
 
     fn give_back(&mut self, wanted: impl Fn(LaneId, PartitionId) -> bool) {
+        let earlier = self.reports.len();
         let keep = |job: &Job| {
             if wanted(job.lane, job.partition) {
                 self.reports.push(Report::returned(job.lane));
@@ -191,16 +244,25 @@ impl Pool {
             Some(gatherer) => gatherer.retain(keep),
             None => self.queue.retain(keep),
         }
+        self.reports[earlier..].reverse();
     }
 }
 
 impl Slot {
+    fn first_record(&self) -> &Record {
+        match &self.work {
+            Work::Records { job, .. } => &job.calls[0].record,
+            Work::Batch(run) => &run.records()[0].1,
+        }
+    }
+
     fn has_any(&self, wanted: impl Fn(LaneId, PartitionId) -> bool) -> bool {
         self.jobs.iter().any(|&(lane, partition)| wanted(lane, partition))
     }
 
     fn end_call(&mut self, outside: &mut Outside, pid: Pid) -> Result<Vec<Report>, Killed> {
         let (dropped, stale, interrupted) = (self.dropped, self.stale, self.interrupted);
+        let took = outside.now - self.began;
         let must_end = self.recalled || interrupted;
         let finish = |outside: &mut Outside, record: &Record, fails: bool| {
             let outcome = if dropped || fails { Err(Next::Retry) } else { handle(outside, record)? };
@@ -222,10 +284,14 @@ impl Slot {
                 if end.is_none() && (job.convoy || outside.rng.bool()) {
                     return Ok(Vec::new());
                 }
-                let busy = (end.is_some() && outside.rng.u8(..10) > 0).then_some(Duration::ZERO);
-                Ok(vec![Report { lane: job.lane, succeeded: std::mem::take(unreported), busy, end }])
+                // Most calls pass for instant, so that convoys form.
+                let waited = end.is_none() || outside.rng.u8(..10) == 0 || took >= HANG;
+                let busy = if end.is_none() { Duration::ZERO } else { took };
+                let busy = if waited { busy } else { Duration::from_nanos(1) };
+                Ok(vec![Report { lane: job.lane, succeeded: std::mem::take(unreported), busy, waited, end }])
             }
             Work::Batch(run) => {
+                run.busy += took;
                 let whole = if dropped { None } else { failure_of_whole_batch(outside, run.records())? };
                 let (mut named, mut begun, mut failed) = (HashMap::new(), BTreeSet::new(), BTreeSet::new());
                 for (index, (lane, record)) in run.records().iter().enumerate() {
@@ -291,6 +357,7 @@ fn handle(outside: &mut Outside, record: &Record) -> Result<Result<(), Next>, Ki
             return Err(Killed);
         }
         Nature::KillsAsReplay => Err(Next::RetryAfter(millis(600))),
+        _ if let Some(answer) = outside.trouble_of(record) => Err(answer),
         _ if outside.calm => Ok(()),
         _ if outside.now < outside.outage_until => Err(Next::Retry),
         Nature::Fails(next, chance) if outside.rng.u8(..100) < chance => Err(next),

@@ -1,19 +1,26 @@
-//! The five promises, each a check of a history.
+//! The six promises, each a check of a history.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use super::history::{Fact, History};
+use super::history::{Fact, History, Produced};
+use super::plan::TROUBLED_TENANTS;
 
 type Verdict = Result<(), String>;
 type Promise = (&'static str, fn(&History) -> Verdict);
 
-const PROMISES: [Promise; 5] = [
+const PROMISES: [Promise; 6] = [
     ("Live", live),
     ("No loss", no_loss),
     ("Order", order),
     ("Few repeats", few_repeats),
     ("Bounded", bounded),
+    ("Fair", fair),
 ];
+/// The group has formed by then.
+const SETTLED: Duration = Duration::from_secs(1);
+/// Enough to notice that a tenant hangs, and to store a flood. A tenant's trouble lasts far longer.
+const FAIR_WAIT: Duration = Duration::from_millis(2500);
 
 pub(super) fn check_all(history: &History) -> Verdict {
     PROMISES.iter().try_for_each(|(name, check)| check(history).map_err(|how| format!("{name}: {how}")))
@@ -26,7 +33,7 @@ fn no_loss(history: &History) -> Verdict {
         match *fact {
             Fact::Ended { record, succeeded: true, .. } | Fact::Discarded(record) => done[record] = true,
             Fact::Forfeited(record) => done[record] = true,
-            Fact::Parked(record) => parked[record] = true,
+            Fact::Parked(record) | Fact::Deferred(record) => parked[record] = true,
             Fact::Committed { ref passed, .. } => {
                 for &record in passed {
                     if !done[record] && !parked[record] {
@@ -151,6 +158,23 @@ fn bounded(history: &History) -> Verdict {
     })
 }
 
+/// Whatever befalls the troubled tenants, the records of the others succeed soon.
+fn fair(history: &History) -> Verdict {
+    let mut successes = history.facts.iter().filter(|_| history.is_neighbourly);
+    successes.try_for_each(|(at, fact)| match *fact {
+        Fact::Ended { record, succeeded: true, .. } => {
+            let Produced { tenant, at: produced, .. } = history.records[record];
+            let is_late = tenant >= TROUBLED_TENANTS && *at > produced.max(SETTLED) + FAIR_WAIT;
+            if is_late {
+                Err(format!("record {record} of a sound tenant waited from {produced:?} to {at:?}"))
+            } else {
+                Ok(())
+            }
+        }
+        _ => Ok(()),
+    })
+}
+
 fn live(history: &History) -> Verdict {
     match history.facts.iter().find(|(_, fact)| matches!(fact, Fact::Spun { .. } | Fact::Finished { .. })) {
         Some((_, Fact::Finished { lagging: 0, entries: 0, buffered: 0 })) => Ok(()),
@@ -159,9 +183,7 @@ fn live(history: &History) -> Verdict {
 }
 
 mod tests {
-    use std::time::Duration;
-
-    use super::super::history::{Gauge, Produced};
+    use super::super::history::Gauge;
     use super::*;
 
     const FINISHED: Fact = Fact::Finished { lagging: 0, entries: 0, buffered: 0 };
@@ -169,7 +191,14 @@ mod tests {
 
     /// Checks a history of two records of one key.
     fn verdict(strict: bool, facts: &[&[Fact]]) -> Verdict {
-        let record = |previous| Produced { partition: 0, lane: Some(7), previous, cut: false };
+        let record = |previous| Produced {
+            partition: 0,
+            lane: Some(7),
+            tenant: 0,
+            at: Duration::ZERO,
+            previous,
+            cut: false,
+        };
         let facts = facts.concat().into_iter().chain([FINISHED]).map(|fact| (Duration::ZERO, fact)).collect();
         check_all(&History {
             strict,
@@ -218,6 +247,11 @@ mod tests {
         let facts: [&[Fact]; 3] = [&[Fact::Parked(0)], &run(1), &run(0)];
         assert_eq!(verdict(false, &facts), Ok(()));
         assert_breaks("Order", "overtook", true, &facts);
+    }
+
+    #[test]
+    fn order_objects_to_passing_a_deferred_record_under_any_ordering() {
+        assert_breaks("Order", "overtook", false, &[&[Fact::Deferred(0)], &run(1), &run(0)]);
     }
 
     #[test]

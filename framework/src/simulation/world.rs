@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::history::{Fact, History, Pid, Rare};
 use super::outside::{Nature, Outside, Packet};
-use super::plan::{Fault, Plan, SESSION, millis, pick};
+use super::plan::{Fault, Plan, SESSION, TROUBLED_TENANTS, millis, pick};
 use super::worker::{Exit, Repair, Worker, name};
 use crate::dead_letters::tables::Memory;
-use crate::engine::{Absence, Command, CompletionMap, Event, ParkOrder};
+use crate::engine::{Absence, Command, CompletionMap, Event, ParkOrder, Steer};
+use crate::status::TenantState;
 use crate::{Error, ErrorKind};
 
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -24,6 +25,8 @@ pub(super) struct World {
     evictions: Vec<(Instant, Pid)>,
     next_pid: Pid,
     next_produce: Option<Instant>,
+    /// Apart from floods.
+    produced: usize,
     /// The next fault or, in the calm, the operator's next look.
     next_meddling: Instant,
     was_copy_deleted: bool,
@@ -49,6 +52,7 @@ impl World {
             evictions: Vec::new(),
             next_pid: 0,
             next_produce: Some(now),
+            produced: 0,
             next_meddling: now + millis(200),
             was_copy_deleted: false,
         }
@@ -115,7 +119,8 @@ impl World {
         let (burst, records) = (pick(&mut outside.rng, &[1, 1, 3, 12]), outside.plan.records);
         (0..burst).for_each(|_| outside.produce());
         let pause = 1..(outside.plan.storm.as_millis() as usize * 6 / records) as u64;
-        self.next_produce = (outside.records.len() < records).then(|| outside.after(pause));
+        self.produced += burst;
+        self.next_produce = (self.produced < records).then(|| outside.after(pause));
         self.wake_all();
     }
 
@@ -217,6 +222,8 @@ impl World {
             // Kafka keeps a tombstone for far longer than a restore takes, or a write travels.
             Fault::Compact => outside.compact(!is_restoring && !outside.has_write_under_way()),
             Fault::Outage => outside.outage_until = outside.after(500..8000),
+            Fault::TroubleTenant => outside.trouble_tenant(),
+            Fault::FloodTenant => outside.flood(),
             Fault::Elect => outside.elect(partition, 0),
             Fault::Truncate => outside.elect(partition, 1 + index * 3),
             Fault::Recreate => outside.recreate_topic(),
@@ -281,6 +288,16 @@ impl World {
                     worker.park_orders.extend(order);
                 }
             }
+            Fault::SteerTenant => {
+                let steers = [
+                    Steer::Pause(true),
+                    Steer::Pause(false),
+                    Steer::Concurrency(1),
+                    Steer::RateLimit(Some(8.0)),
+                ];
+                let (tenant, steer) = (outside.rng.u64(..TROUBLED_TENANTS), pick(&mut outside.rng, &steers));
+                worker.steer(outside, tenant, steer);
+            }
             Fault::Tune => {
                 worker.tell(now, Event::Command(Command::Concurrency(outside.rng.usize(1..8))));
                 let limit = pick(&mut outside.rng, &[None, Some(5.0), Some(200.0)]);
@@ -310,6 +327,15 @@ impl World {
             all_up &= !worker.is_restoring(outside) && !status.stopping;
             if status.paused {
                 worker.tell(outside.now, Event::Command(Command::Pause(false)));
+            }
+            for tenant in status.tenants.iter().flat_map(|tenants| &tenants.listed) {
+                if tenant.state == TenantState::Paused {
+                    worker.steer(
+                        outside,
+                        tenant.name.parse().expect("tenants are numbers"),
+                        Steer::Pause(false),
+                    );
+                }
             }
             worker.store.repair(outside, |nature| match nature {
                 Nature::Kills | Nature::KillsAsReplay => Some(Repair::Discard),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use metrics::{Label, Unit, counter, describe_counter, describe_gauge, gauge};
 
+use super::tenants::TenantMetrics;
 use crate::status::{Counts, PartitionState, PartitionStatus};
 use crate::{Config, Status};
 
@@ -21,6 +22,7 @@ pub(crate) struct Metrics {
     counts: Counts,
     /// The labels of the partitions that were last published.
     partitions: HashSet<Vec<Label>>,
+    tenants: TenantMetrics,
 }
 
 impl Metrics {
@@ -31,15 +33,22 @@ impl Metrics {
             max_store_bytes: config.dead_letters.max_bytes,
             counts: Counts::default(),
             partitions: HashSet::new(),
+            tenants: TenantMetrics::default(),
         }
     }
 
-    /// `ages` are those of the oldest waiting, held and exhausted dead letter.
-    pub(crate) fn publish(&mut self, status: &Status, ages: [Duration; 3]) {
+    /// `ages` are those of the oldest waiting, held, exhausted and deferred entry.
+    pub(crate) fn publish(&mut self, status: &Status, ages: [Duration; 4]) {
         self.publish_counts(status.counts);
         self.publish_levels(status);
         self.publish_dead_letters(status, ages);
         self.publish_partitions(&status.partitions);
+        if let Some(tenants) = &status.tenants {
+            self.tenants.publish(&self.group, tenants);
+        }
+        if status.tenants.is_some() || status.dead_letters.deferred + status.counts.deferred_succeeded > 0 {
+            self.publish_deferred(status, ages[3]);
+        }
     }
 
     fn publish_counts(&mut self, now: Counts) {
@@ -61,6 +70,13 @@ impl Metrics {
             "Records finished: they succeeded, were parked, or were held behind a dead letter of their key.",
             &[("succeeded", |it| it.succeeded), ("parked", |it| it.parked), ("held", |it| it.held)],
         );
+        if now.deferred + now.deferred_succeeded > 0 {
+            count_outcomes(
+                "pawl_deferred_total",
+                "Records stored with no failure, and those that have left a tenant's backlog by succeeding.",
+                &[("stored", |it| it.deferred), ("succeeded", |it| it.deferred_succeeded)],
+            );
+        }
         count_outcomes(
             "pawl_replays_total",
             "Replays of dead letters.",
@@ -91,6 +107,14 @@ impl Metrics {
         );
         count("pawl_paused", "1 while an operator has paused the worker.", status.paused.into());
         count("pawl_breaker_open", "1 while the circuit breaker is open.", status.outage.into());
+        count(
+            "pawl_isolating",
+            "1 while records run alone, in search of one that kills the process.",
+            status.isolating.into(),
+        );
+        if let Some(limit) = status.adaptive_limit {
+            count("pawl_adaptive_limit", "The calls that the adaptive limit allows at once.", limit);
+        }
         count("pawl_commits_failing", "1 while the last commit has failed.", status.commits_failing.into());
         count(
             "pawl_store_full",
@@ -103,7 +127,7 @@ impl Metrics {
         bytes("pawl_store_limit_bytes", "The setting dead_letters.max_bytes.", self.max_store_bytes);
     }
 
-    fn publish_dead_letters(&self, status: &Status, ages: [Duration; 3]) {
+    fn publish_dead_letters(&self, status: &Status, ages: [Duration; 4]) {
         let entries = status.dead_letters;
         let states = [("waiting", entries.waiting), ("held", entries.held), ("exhausted", entries.exhausted)];
         for ((state, count), age) in states.into_iter().zip(ages) {
@@ -112,6 +136,13 @@ impl Metrics {
             let help = "How long ago the oldest entry was parked; up to five minutes short.";
             set("pawl_dead_letter_oldest_age_seconds", Unit::Seconds, help, labels, age.as_secs_f64());
         }
+    }
+
+    fn publish_deferred(&self, status: &Status, age: Duration) {
+        let (help, count) = ("Records in tenants' backlogs in the store.", status.dead_letters.deferred);
+        set("pawl_deferred_records", Unit::Count, help, self.labels(None), count as f64);
+        let help = "How long ago the oldest of them was deferred; up to five minutes short.";
+        set("pawl_deferred_oldest_age_seconds", Unit::Seconds, help, self.labels(None), age.as_secs_f64());
     }
 
     /// The facade cannot remove a series, so those of a partition that has left go to zero.
@@ -157,7 +188,7 @@ fn set_partition(labels: &[Label], lag: u64, age: Duration) {
     set("pawl_partition_oldest_age_seconds", Unit::Seconds, help, labels.to_vec(), age.as_secs_f64());
 }
 
-fn set(name: &'static str, unit: Unit, help: &'static str, labels: Vec<Label>, value: f64) {
+pub(super) fn set(name: &'static str, unit: Unit, help: &'static str, labels: Vec<Label>, value: f64) {
     describe_gauge!(name, unit, help);
     gauge!(name, labels).set(value);
 }

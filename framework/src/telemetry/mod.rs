@@ -24,6 +24,7 @@ mod scrape;
 #[cfg(feature = "telemetry")]
 mod setup;
 mod spans;
+mod tenants;
 
 pub(crate) use self::calls::{Calls, Probe};
 pub(crate) use self::metrics::Metrics;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::faults::Faults;
 use super::{PATIENCE, Sandbox, must, wait};
 use crate::ops::{Client, DeadLetter, EntryState, Filter, Query, Replay};
-use crate::status::{PartitionState, PartitionStatus, Unfinished};
+use crate::status::{DeadLetterCounts, PartitionState, PartitionStatus, Unfinished};
 use crate::{Config, Error, Handle, Status, Worker};
 
 /// A replay that is due within this time is waited for.
@@ -50,7 +50,13 @@ impl TestWorker {
         wait(patience, "the worker to settle", async || {
             let progress = self.sandbox.progress();
             let status = self.status().await;
-            let replays = if status.dead_letters.waiting > 0 { self.check_replays().await } else { Ok(()) };
+            let replays = match status.dead_letters {
+                DeadLetterCounts { deferred: deferred @ 1.., .. } => {
+                    Err(format!("{deferred} records are still deferred"))
+                }
+                DeadLetterCounts { waiting: 1.., .. } => self.check_replays().await,
+                _ => Ok(()),
+            };
             self.sandbox.check_ends(&progress).map_err(|lag| lag + &hindrances(&status)).and(replays)
         })
         .await;

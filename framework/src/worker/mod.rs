@@ -16,7 +16,7 @@ use futures_util::FutureExt;
 
 use self::notifier::Callback;
 use crate::driver::{Hook, Hooks, Mailbox, Message};
-use crate::engine::LaneKeyFn;
+use crate::engine::Sorters;
 use crate::pool::{Batching, Work};
 use crate::{BatchHandler, Config, Error, Exhausted, Handle, Handler, Record, TopicPartition};
 
@@ -42,7 +42,7 @@ pub struct Worker {
     config: Config,
     pub(crate) handler: Work,
     hooks: Hooks,
-    lane_key: Option<LaneKeyFn>,
+    sorters: Sorters,
     on_exhausted: Option<Callback>,
     handle: Handle,
     messages: Receiver<Message>,
@@ -58,7 +58,7 @@ impl Worker {
     ///
     /// A batch starts once it is full, or when its first record has waited for `linger` (at most an hour). Retries
     /// do not linger. `concurrency` and `handler_timeout` apply to batches, and `rate_limit` to records. A batch is
-    /// also bounded by `max_buffered_bytes`.
+    /// also bounded by `max_buffered_bytes`. With tenants, a batch has the records of one.
     pub fn batched(config: Config, handler: impl BatchHandler, size: usize, linger: Duration) -> Self {
         Self::with_work(config, Work::Batches(Batching { handler: Arc::new(handler), size, linger }))
     }
@@ -70,7 +70,7 @@ impl Worker {
             config,
             handler,
             hooks: Hooks::default(),
-            lane_key: None,
+            sorters: Sorters::default(),
             on_exhausted: None,
             handle,
             messages,
@@ -83,7 +83,20 @@ impl Worker {
     /// on the worker's one polling thread, so it must be quick, and it must give the same key for the same
     /// record in every run. If it panics, the record's own key is used.
     pub fn lane_key<K: AsRef<[u8]>>(mut self, key: impl Fn(&Record) -> Option<K> + Send + 'static) -> Self {
-        self.lane_key = Some(Box::new(move |record, hash| key(record).map(|key| hash(key.as_ref()))));
+        self.sorters.lane = Some(Box::new(move |record, hash| key(record).map(|key| hash(key.as_ref()))));
+        self
+    }
+
+    /// Names each record's tenant, in place of [`tenants.from`](crate::config::Tenants::from).
+    ///
+    /// Records for which `tenant` gives `None`, or panics, share one tenant. The function runs on the worker's one polling
+    /// thread, so it must be quick.
+    pub fn tenant<T: AsRef<[u8]>>(mut self, tenant: impl Fn(&Record) -> Option<T> + Send + 'static) -> Self {
+        self.sorters.tenant = Some(Box::new(move |record, look_up| {
+            if let Some(name) = tenant(record) {
+                look_up(name.as_ref());
+            }
+        }));
         self
     }
 

@@ -19,11 +19,11 @@ use crate::dead_letters::copy::CopyTopic;
 use crate::dead_letters::keeper::Rules;
 use crate::dead_letters::{Directory, Owner, Store};
 use crate::driver::{Clients, Driver, Mailbox, run_hook};
-use crate::engine::{Ended, Event, Session, Settings};
+use crate::engine::{Ended, Event, Session, Settings, Sorters};
 use crate::handle::Life;
 use crate::kafka::Consumer;
 use crate::ops::Service;
-use crate::pool::Pool;
+use crate::pool::{Pool, Work};
 use crate::runtime::blocking;
 use crate::{Config, Error, ErrorKind};
 
@@ -37,7 +37,7 @@ pub(super) async fn run(
     shutdown: impl Future<Output = ()>,
     on_failure: fn(&Error),
 ) -> Result<(), Error> {
-    let Worker { config, handler, hooks, lane_key, on_exhausted, handle, messages } = worker;
+    let Worker { config, handler, hooks, sorters, on_exhausted, handle, messages } = worker;
     let running = Running::new(handle.clone(), &config);
     let (mailbox, mut stopping) = (handle.mailbox.clone(), handle.stopping.subscribe());
     let mut shutdown = pin!(shutdown.fuse());
@@ -46,7 +46,8 @@ pub(super) async fn run(
     handler.check(&config)?;
     #[cfg(feature = "webhook")]
     let webhook = super::webhook::Webhook::of(&config)?;
-    let settings = Settings::new(&config, handler.batch_size());
+    let sorters = sorters.or_fields(config.lane_from.clone(), config.tenants.from.clone());
+    let settings = settings_of(&config, &handler, &sorters)?;
     // First, so that probes are answered through a long start.
     #[cfg(feature = "http")]
     let listener = crate::ops::http::listen(&handle, &config)?;
@@ -73,7 +74,7 @@ pub(super) async fn run(
 
     let (revoked, is_copied) = (hooks.revoked.clone(), config.dead_letters.topic.is_some());
     let pool = Pool::new(handler, &config, mailbox.waker.clone());
-    let session = Session::new(settings, lane_key, Instant::now());
+    let session = Session::new(settings, sorters, Instant::now());
     let clients = Clients { config, admin, consumer, store: store.clone(), mailbox };
     let driver = Driver::new(session, clients, pool, hooks, messages, exhausted)?;
     let mut ended = pin!(blocking("pawl-driver", move || {
@@ -104,6 +105,19 @@ pub(super) async fn run(
     close(store, is_copied).await;
     let panicked = hook.err().map(|_| Error::new(ErrorKind::Internal, "a rebalance hook panicked"));
     failure.or(panicked).map_or(Ok(()), Err)
+}
+
+fn settings_of(config: &Config, handler: &Work, sorters: &Sorters) -> Result<Settings, Error> {
+    let settings = Settings::new(config, handler.batch_size());
+    if sorters.tenant.is_some() {
+        Ok(settings.with_tenants(config, handler.linger()))
+    } else if config.tenants.has_limits() {
+        Err(Error::config(
+            "[tenants] sets limits, but nothing names a record's tenant; add a line such as from = \"header:tenant\"",
+        ))
+    } else {
+        Ok(settings)
+    }
 }
 
 /// Everything that can be refused is refused here, before the group is joined. Also counts the partitions.
@@ -180,7 +194,7 @@ async fn adopt_orphans(store: &Store, copy: &CopyTopic) -> Result<(), Error> {
 }
 
 async fn close(store: Store, is_copied: bool) {
-    let entries = store.counts().total();
+    let entries = store.counts().total() + store.counts().deferred;
     if entries > 0 && !is_copied {
         tracing::warn!(store = %store.path().display(), entries, "stopped; these dead letters exist only on this disk");
     } else {

@@ -7,4 +7,5 @@ mod exhaustion;
 mod handlers;
 mod sandbox;
 mod support;
+mod tenants;
 mod worker;

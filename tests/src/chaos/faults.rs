@@ -39,10 +39,12 @@ pub enum Fault {
     Park,
     /// Somebody deletes the topic copy.
     DeleteCopy,
+    /// One tenant hangs, one asks for quiet and one floods, until the next fault is over.
+    TroubleTenants,
 }
 
 /// Each kind, and its number in a round. Those that take ten seconds or more are rare.
-const ROUND: [(Fault, usize); 16] = [
+const ROUND: [(Fault, usize); 17] = [
     (Fault::Kill, 5),
     (Fault::KillAndDelete, 4),
     (Fault::Freeze, 4),
@@ -59,14 +61,21 @@ const ROUND: [(Fault, usize); 16] = [
     (Fault::Tune, 3),
     (Fault::Park, 4),
     (Fault::DeleteCopy, 1),
+    (Fault::TroubleTenants, 3),
 ];
 
 impl Fault {
-    /// How many kinds there are. A run of one more fault than that meets them all.
+    /// How many kinds there are. A run with tenants, and of one more fault than that, meets them all.
     pub const KINDS: usize = ROUND.len();
 
     /// One of each kind, and then whole rounds, each shuffled.
-    pub(super) fn plan(rng: &mut Rng, count: usize, has_nodes: bool, has_copy: bool) -> Vec<Self> {
+    pub(super) fn plan(
+        rng: &mut Rng,
+        count: usize,
+        has_nodes: bool,
+        has_copy: bool,
+        has_tenants: bool,
+    ) -> Vec<Self> {
         let one_of_each = ROUND.map(|(fault, _)| fault).to_vec();
         let round = ROUND.into_iter().flat_map(|(fault, number)| iter::repeat_n(fault, number)).collect();
         let shuffled = iter::once(one_of_each).chain(iter::repeat(round)).flat_map(|mut faults| {
@@ -76,6 +85,7 @@ impl Fault {
         let possible = shuffled.flat_map(|fault| match fault {
             Self::KillLeader | Self::KillCoordinator if !has_nodes => vec![Self::RestartBroker],
             Self::KillAndDelete | Self::DeleteCopy if !has_copy => vec![Self::Kill],
+            Self::TroubleTenants if !has_tenants => vec![],
             // Only the loss of a disk shows whether the new copy has all that the old one had.
             Self::DeleteCopy => vec![Self::DeleteCopy, Self::KillAndDelete],
             fault => vec![fault],
@@ -103,6 +113,7 @@ impl fmt::Display for Fault {
             Self::Tune => "worker tuned",
             Self::Park => "record parked by an operator",
             Self::DeleteCopy => "topic copy deleted",
+            Self::TroubleTenants => "tenants in trouble",
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The chaos run: worker processes under a seeded series of faults, held to the five promises.
+//! The chaos run: worker processes under a seeded series of faults, held to the six promises.
 //!
 //! Each fault gets its share of the records, and lands when a part of that share is finished. The seed fixes
 //! the records, the faults and their victims, but not the timing.
@@ -10,6 +10,7 @@ mod network;
 mod nodes;
 mod operator;
 mod report;
+mod tenants;
 mod victims;
 
 use std::path::PathBuf;
@@ -58,6 +59,9 @@ pub struct Chaos {
     /// Where dead letters are kept
     #[arg(long, value_enum, default_value = "topic")]
     store: Store,
+    /// Give the workers tenants, some of which get into trouble now and then
+    #[arg(long)]
+    tenants: bool,
     /// Copy the workers' logs into this directory. A run that fails keeps them in any case
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
@@ -84,6 +88,9 @@ impl Chaos {
     pub fn run(&self) -> Result<Report, String> {
         if self.ordering == "strict-key" && self.store == Store::Local {
             return Err("several workers need --store topic for --ordering strict-key".into());
+        }
+        if self.tenants && (self.store == Store::Local || self.ordering == "partition") {
+            return Err("--tenants needs --store topic, and another --ordering than partition".into());
         }
         if let Some(logs) = &self.logs {
             fs::create_dir_all(logs).map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
@@ -125,23 +132,26 @@ impl Chaos {
         began: Instant,
     ) -> Vec<(Fault, usize)> {
         let (records, faults) = (self.records as usize, self.faults as usize);
-        let plan = Fault::plan(rng, faults, self.broker == Broker::Apache, self.store == Store::Topic);
+        let plan =
+            Fault::plan(rng, faults, self.broker == Broker::Apache, self.store == Store::Topic, self.tenants);
         let (mut landed, mut produced) = (Vec::new(), 0);
         for (fault, number) in plan.into_iter().zip(1..) {
             let share = (records * number / faults).saturating_sub(produced);
-            produced = s.produce(inputs(rng, share)).end;
-            if !flows_to(s, produced - share * rng.usize(60..90) / 100) {
+            produced += s.produce(inputs(rng, share)).len();
+            let can_finish = produced + victims.produced - victims.stuck();
+            if !flows_to(s, can_finish - share * rng.usize(60..90) / 100) {
                 break;
             }
-            let unfinished = produced - s.finished();
+            let unfinished = can_finish.saturating_sub(s.finished());
             let fault = victims.suffer(fault);
             let clock = jiff::Timestamp::now().strftime("%T%.3f");
             let elapsed = began.elapsed();
             eprintln!("{clock} {elapsed:>6.1?} {number:>3}. {fault}, with {unfinished} records unfinished");
             landed.push((fault, unfinished));
         }
+        let all = records + victims.produced;
         victims.recover();
-        if landed.len() < faults || !flows_to(s, records) {
+        if landed.len() < faults || !flows_to(s, all) {
             // The checkers still object. This only spares the wait for a commit that will not come.
             s.waive(Promise::Live);
         }
@@ -162,7 +172,8 @@ impl Chaos {
         let s = Scenario::new(kafka, PARTITIONS);
         s.set("brokers", network.bootstrap());
         // Three workers then take about a second over one fault's share.
-        s.set("concurrency", (self.records / self.faults / 400).clamp(1, 256));
+        let concurrency = (self.records / self.faults / 400).clamp(1, 256);
+        s.set("concurrency", concurrency);
         s.set("ordering", &self.ordering).set("replay.attempts", 1000).set("breaker.enabled", true);
         s.set("commit.interval", "200ms").set("kafka.heartbeat.interval.ms", 200);
         s.set("kafka.session.timeout.ms", SESSION.as_millis());
@@ -170,6 +181,12 @@ impl Chaos {
         s.set("kafka.max.poll.interval.ms", 15_000);
         if self.store == Store::Topic {
             s.set("dead_letters.topic", copy::topic(&s));
+        }
+        if self.tenants {
+            // Three tenants in trouble need a few slots. A flood is several times the buffer.
+            s.set("tenants.from", "key-prefix:/")
+                .set("concurrency", concurrency.max(8))
+                .set("max_buffered_bytes", "1MiB");
         }
         (s, network)
     }

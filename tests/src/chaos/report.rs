@@ -24,7 +24,7 @@ pub struct Report {
     pub faults: BTreeMap<Fault, usize>,
     /// How many of them landed while records were unfinished.
     pub faults_under_load: usize,
-    objections: [(Promise, Vec<String>); 5],
+    objections: [(Promise, Vec<String>); 6],
     seed: u64,
     records: usize,
     runs: usize,

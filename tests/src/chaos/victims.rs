@@ -9,7 +9,7 @@ use super::copy::Rebuild;
 use super::network::Network;
 use super::nodes::Nodes;
 use super::operator::Operator;
-use super::{Fault, NAMES, SESSION};
+use super::{Fault, NAMES, SESSION, tenants};
 use crate::{Scenario, Worker};
 
 const FEWEST_MEMBERS: usize = 2;
@@ -23,6 +23,8 @@ pub(super) struct Victims<'a> {
     members: Vec<(&'static str, Worker)>,
     absent: Vec<&'static str>,
     aftermath: Option<Aftermath>,
+    /// How many records the faults have produced.
+    pub(super) produced: usize,
 }
 
 /// What one fault leaves for the next.
@@ -31,6 +33,8 @@ enum Aftermath {
     NodeDown(i32),
     /// So does this.
     Delay,
+    /// And this, with so many records that cannot finish.
+    TroubledTenants(usize),
     /// The next fault waits for this.
     Rebuild(Rebuild),
 }
@@ -38,7 +42,7 @@ enum Aftermath {
 impl<'a> Victims<'a> {
     pub(super) fn start(s: &'a Scenario, network: &'a Network, operator: &'a Operator<'a>, rng: Rng) -> Self {
         let (members, absent) = (Vec::new(), NAMES.into());
-        let mut victims = Self { s, network, operator, rng, members, absent, aftermath: None };
+        let mut victims = Self { s, network, operator, rng, members, absent, aftermath: None, produced: 0 };
         (0..3).for_each(|_| victims.join());
         victims
     }
@@ -57,6 +61,11 @@ impl<'a> Victims<'a> {
             self.operator.come_back();
         }
         happened
+    }
+
+    /// The records that cannot finish before the next fault.
+    pub(super) fn stuck(&self) -> usize {
+        if let Some(Aftermath::TroubledTenants(records)) = self.aftermath { records } else { 0 }
     }
 
     /// Brings everything back, since a local store is replayed only by its own worker.
@@ -104,8 +113,12 @@ impl<'a> Victims<'a> {
                 self.operator.go_away();
                 // A stated limit: a worker that had stopped before would bring its outdated entries back.
                 self.absent.iter().for_each(|name| self.delete_store(name));
-                let members = Vec::from_iter(self.members.iter().map(|(_, worker)| worker.clone()));
-                self.aftermath = Some(Aftermath::Rebuild(Rebuild::provoke(self.s, members)));
+                self.aftermath = Some(Aftermath::Rebuild(Rebuild::provoke(self.s, self.workers())));
+            }
+            Fault::TroubleTenants => {
+                let (produced, stuck) = tenants::trouble(self.s, &self.workers(), &mut self.rng);
+                self.produced += produced;
+                self.aftermath = Some(Aftermath::TroubledTenants(stuck));
             }
         }
         fault
@@ -118,6 +131,7 @@ impl<'a> Victims<'a> {
                 Nodes(self.s).start(node);
             }
             Aftermath::Delay => self.network.delay(Duration::ZERO),
+            Aftermath::TroubledTenants(_) => tenants::end(self.s),
             Aftermath::Rebuild(rebuild) => rebuild.wait(self.s),
         }
     }
@@ -161,6 +175,10 @@ impl<'a> Victims<'a> {
         self.members.remove(self.rng.usize(..self.members.len()))
     }
 
+    fn workers(&self) -> Vec<Worker> {
+        self.members.iter().map(|(_, worker)| worker.clone()).collect()
+    }
+
     fn any_name(&mut self) -> &'static str {
         self.members[self.rng.usize(..self.members.len())].0
     }
@@ -177,8 +195,11 @@ impl<'a> Victims<'a> {
 
 impl Aftermath {
     fn stands_in_the_way_of(&self, fault: Fault) -> bool {
-        use Fault::{DeleteCopy, KillCoordinator, KillLeader, RestartBroker};
+        use Fault::{DeleteCopy, KillCoordinator, KillLeader, RestartBroker, TroubleTenants};
         match self {
+            // The healthy tenants are promised nothing while anything else is amiss.
+            _ if fault == TroubleTenants => true,
+            Self::TroubledTenants(_) => false,
             // The cluster can do without one node, and a new copy needs three.
             Self::NodeDown(_) => matches!(fault, RestartBroker | KillLeader | KillCoordinator | DeleteCopy),
             Self::Delay => fault == Fault::Delay,

@@ -1,5 +1,6 @@
-//! The five promises, each as a checker of a [`History`].
+//! The six promises, each as a checker of a [`History`].
 
+mod fair;
 #[cfg(test)]
 mod tests;
 
@@ -8,7 +9,8 @@ use std::collections::HashMap;
 use pawl::TopicPartition;
 use pawl::config::Ordering;
 
-use crate::{Call, Commands, Ending, Event, History, Outcome, Sent, Serial};
+pub(crate) use self::fair::FAIR_WAIT;
+use crate::{Call, Commands, Ending, Event, History, Outcome, Run, Sent, Serial};
 
 /// The most by which one read may overfill the buffer, besides its largest record.
 const READ_BYTES: usize = 1 << 20;
@@ -27,11 +29,14 @@ pub enum Promise {
     Bounded,
     /// No worker fails or loses its membership unprovoked, and the commit reaches the end.
     Live,
+    /// A healthy tenant's record does not wait for those of tenants in trouble.
+    Fair,
 }
 
 impl Promise {
-    /// All five.
-    pub const ALL: [Self; 5] = [Self::NoLoss, Self::Order, Self::FewRepeats, Self::Bounded, Self::Live];
+    /// All six.
+    pub const ALL: [Self; 6] =
+        [Self::NoLoss, Self::Order, Self::FewRepeats, Self::Bounded, Self::Live, Self::Fair];
 
     /// Every way in which the history breaks this promise.
     pub fn objections(self, history: &History) -> Vec<String> {
@@ -41,6 +46,7 @@ impl Promise {
             Self::FewRepeats => few_repeats(history),
             Self::Bounded => bounded(history),
             Self::Live => live(history),
+            Self::Fair => fair::fair(history),
         }
     }
 }
@@ -53,7 +59,7 @@ fn no_loss(history: &History) -> Vec<String> {
     let discarded = &history.commands.discarded;
     let objection = |(serial, committed): (Serial, Option<usize>)| {
         let committed = committed.filter(|_| !history.records[serial].excused)?;
-        let trouble = if !firsts.is_settled(serial, committed) {
+        let trouble = if !firsts.is_settled(serial, committed) && !firsts.may_be_deferred(serial) {
             "was committed before it succeeded or was parked"
         } else if firsts.success[serial].is_none() && !kept[serial] && !discarded.contains_key(&serial) {
             "left the store without succeeding"
@@ -96,7 +102,10 @@ fn overtakings(history: &History) -> Vec<String> {
         let before = *before.get(&call.record)?;
         let in_order = match firsts.ordering {
             Ordering::StrictKey => firsts.has_succeeded(before, index) || firsts.is_discarded(before, index),
-            _ => firsts.is_settled(before, index),
+            _ => {
+                firsts.is_settled(before, index)
+                    || (firsts.may_be_deferred(before) && firsts.has_failed(before, index))
+            }
         };
         (!in_order)
             .then(|| format!("{} started ahead of {}", history.name(call.record), history.name(before)))
@@ -150,6 +159,8 @@ fn few_repeats(history: &History) -> Vec<String> {
 
 fn bounded(history: &History) -> Vec<String> {
     let largest = history.records.iter().map(|sent| sent.size).max().unwrap_or(0);
+    let for_backlogs = |run: &Run| if run.has_tenants { run.max_buffered_bytes / 4 } else { 0 };
+    let most_bytes = |run: &Run| run.max_buffered_bytes + for_backlogs(run) + READ_BYTES + largest;
     let (mut running, mut objections) = (vec![0; history.runs.len()], Vec::new());
     for event in &history.events {
         match *event {
@@ -160,9 +171,7 @@ fn bounded(history: &History) -> Vec<String> {
                 }
             }
             Event::End(call, _) => running[call.run] -= 1,
-            Event::Buffered { run, bytes }
-                if bytes > history.runs[run].max_buffered_bytes + READ_BYTES + largest =>
-            {
+            Event::Buffered { run, bytes } if bytes > most_bytes(&history.runs[run]) => {
                 objections.push(format!("run {run} buffered {bytes} bytes"));
             }
             _ => {}
@@ -210,7 +219,9 @@ struct Firsts<'a> {
     /// The last event of its first series of attempts. It cannot have been parked before that.
     tried: Vec<Option<usize>>,
     success: Vec<Option<usize>>,
+    failure: Vec<Option<usize>>,
     parked: Vec<bool>,
+    has_tenants: bool,
     ordering: Ordering,
     commands: &'a Commands,
 }
@@ -218,7 +229,7 @@ struct Firsts<'a> {
 impl<'a> Firsts<'a> {
     fn of(history: &'a History) -> Self {
         let count = history.records.len();
-        let (mut tried, mut success) = (vec![None; count], vec![None; count]);
+        let [mut tried, mut success, mut failure] = [(); 3].map(|()| vec![None; count]);
         let (mut latest, mut over): (Vec<Option<Call>>, _) = (vec![None; count], vec![false; count]);
         for (index, event) in history.events.iter().enumerate() {
             let (Event::Start(call) | Event::End(call, _)) = *event else { continue };
@@ -228,16 +239,36 @@ impl<'a> Firsts<'a> {
             if !over[call.record] {
                 (latest[call.record], tried[call.record]) = (Some(call), Some(index));
             }
-            if let Event::End(_, Outcome::Succeeded) = event {
-                success[call.record].get_or_insert(index);
+            match event {
+                Event::End(_, Outcome::Succeeded) => _ = success[call.record].get_or_insert(index),
+                Event::End(..) => _ = failure[call.record].get_or_insert(index),
+                _ => {}
             }
         }
         let ordering = history.runs.last().map_or(Ordering::None, |run| run.ordering);
-        Self { tried, success, parked: history.ever_parked(), ordering, commands: &history.commands }
+        let has_tenants = history.runs.iter().any(|run| run.has_tenants);
+        Self {
+            tried,
+            success,
+            failure,
+            parked: history.ever_parked(),
+            has_tenants,
+            ordering,
+            commands: &history.commands,
+        }
     }
 
     fn has_succeeded(&self, serial: Serial, by: usize) -> bool {
         self.success[serial].is_some_and(|at| at < by)
+    }
+
+    fn has_failed(&self, serial: Serial, by: usize) -> bool {
+        self.failure[serial].is_some_and(|at| at < by)
+    }
+
+    /// A deferred record reaches the store with no call, and has its attempts when it comes back.
+    fn may_be_deferred(&self, serial: Serial) -> bool {
+        self.has_tenants && self.parked[serial]
     }
 
     fn is_discarded(&self, serial: Serial, by: usize) -> bool {

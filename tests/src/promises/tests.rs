@@ -1,6 +1,6 @@
 //! Each checker is shown to object to a history that breaks its promise, and only to that.
 
-use super::Promise::{Bounded, FewRepeats, Live, NoLoss, Order};
+use super::Promise::{Bounded, Fair, FewRepeats, Live, NoLoss, Order};
 use super::*;
 use crate::{Call, Commit, Run};
 
@@ -23,6 +23,7 @@ fn history(keys: &str, steps: &str) -> History {
         concurrency: 2,
         ordering: Ordering::Key,
         max_buffered_bytes: 1 << 20,
+        has_tenants: false,
         disturbed: false,
         evicted: false,
         ending: Ending::Stopped,
@@ -157,4 +158,24 @@ fn live_objects_to_a_stall_an_eviction_and_an_exit() {
     assert_eq!(broken(&history("ab", "s0 o0 s1 o1 c1")), [Live]);
     assert_eq!(broken(&changed(done(), |it| it.runs[0].evicted = true)), [Live]);
     assert_eq!(broken(&changed(done(), |it| it.runs[0].ending = Ending::Unexpected("oh".into()))), [Live]);
+}
+
+#[test]
+fn fair_objects_to_a_healthy_tenant_s_record_that_starts_late_or_never() {
+    let mut history = history("abc", "s0 o0 s1 o1");
+    history.healthy = Vec::from_iter((0..3).map(|serial| (serial, std::time::Duration::ZERO)));
+    let Event::Start(late) = &mut history.events[2] else { panic!() };
+    late.at = 2 * FAIR_WAIT;
+    let objections = Fair.objections(&history);
+    assert!(objections.len() == 2 && objections[0].starts_with("record 1 "), "{objections:?}");
+}
+
+#[test]
+fn a_deferred_record_may_be_committed_before_its_call_but_not_overtaken() {
+    let with_tenants = |steps| {
+        let mut history = history("aa", steps);
+        history.runs[0].has_tenants = true;
+        [NoLoss, Order].map(|promise| promise.objections(&history).len())
+    };
+    assert_eq!([with_tenants("c2 r0 o0 r1 o1"), with_tenants("c2 r1 o1 r0 o0")], [[0, 0], [0, 1]]);
 }

@@ -14,7 +14,8 @@ use crate::scenarios::parked::outages;
 
 #[test]
 fn a_short_chaos_run_on_three_nodes_breaks_no_promise() {
-    let report = Chaos::parse_from(["pawl-chaos", "--records=20000", "--faults=20"]).run().unwrap();
+    let report =
+        Chaos::parse_from(["pawl-chaos", "--records=20000", "--faults=20", "--tenants"]).run().unwrap();
     assert!(report.passed(), "{report}");
     // Otherwise it has shown less than it claims.
     assert!(report.faults.len() == Fault::KINDS && report.faults_under_load >= 10, "{report}");

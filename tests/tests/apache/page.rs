@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use pawl::config::Field;
 use pawl::ops::{Client, Filter};
 use pawl::{Config, Failure, Handler, Message, Producer, Record, Worker};
 use pawl_broker::Broker;
@@ -23,6 +24,7 @@ async fn an_operator_finds_corrects_replays_and_discards_dead_letters_and_markup
     let mut config = config.dead_letters_path(store.path()).build().unwrap();
     config.http.token = Some(TOKEN.into());
     config.handler_timeout *= 10;
+    config.tenants.from = Some(Field::Header(MARKUP.into()));
 
     let producer = Producer::new(&config.connection()).unwrap();
     let order = |key: &str, value: &str| Message::to("orders").key(key).value(value);
@@ -30,7 +32,7 @@ async fn an_operator_finds_corrects_replays_and_discards_dead_letters_and_markup
     let others = [
         order("ada", "{\"id\": 9007199254740993,\r\n\"cents\": \"twelve\"}"),
         order(MARKUP, MARKUP).header(MARKUP, MARKUP),
-        order("grace", "hang"),
+        order("grace", "hang").header(MARKUP, MARKUP),
     ];
     for message in expired.chain(others) {
         producer.send(message).await.unwrap();

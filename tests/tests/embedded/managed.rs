@@ -15,7 +15,12 @@ fn a_refused_topic_setting_is_given_up_alone_and_named() {
     let own = settings.iter().filter(|(_, setting)| !setting.inherited);
     assert_eq!(
         Vec::from_iter(own.map(|(name, setting)| format!("{name}={}", setting.value))),
-        ["cleanup.policy=compact", "max.compaction.lag.ms=3600000", "max.message.bytes=8388608", "segment.bytes=67108864"]
+        [
+            "cleanup.policy=compact",
+            "max.compaction.lag.ms=3600000",
+            "max.message.bytes=8388608",
+            "segment.bytes=67108864"
+        ]
     );
     let log = a.log();
     assert!(log.contains("without segment.ms=") && log.contains("without max.message.bytes="), "{log}");

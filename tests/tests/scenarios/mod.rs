@@ -10,6 +10,7 @@ mod logs;
 mod lost_commits;
 mod odd_records;
 pub mod parked;
+mod tenants;
 pub mod topics;
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -10,7 +10,7 @@ use prost::Message;
 use crate::dead_letters::counts::EntryCounts;
 use crate::dead_letters::entries::Entries;
 use crate::dead_letters::format::{Body, Stage, State, damaged};
-use crate::dead_letters::keys::{self, Table};
+use crate::dead_letters::keys::{self, BacklogId, Table};
 use crate::dead_letters::tables::{Batch, Tables};
 use crate::{Error, RecordId, TopicPartition};
 
@@ -29,6 +29,11 @@ pub(super) struct Ledger {
     /// Lanes that have got their first entry (true) or lost their last (false), in order.
     pub(super) lane_changes: Vec<(u64, bool)>,
     pub(super) occupied_lanes: usize,
+    /// The same two, for deferred entries alone.
+    pub(super) deferred_changes: Vec<(u64, bool)>,
+    pub(super) deferred_lanes: usize,
+    /// For each backlog that may have entries to hand out, a key before which it has none.
+    pub(super) unsent: BTreeMap<BacklogId, Vec<u8>>,
 }
 
 /// One entry's change, which is written whole or not at all.
@@ -69,6 +74,9 @@ impl Ledger {
             next_due: BTreeMap::new(),
             lane_changes: Vec::new(),
             occupied_lanes: 0,
+            deferred_changes: Vec::new(),
+            deferred_lanes: 0,
+            unsent: BTreeMap::new(),
         };
         let counts = match ledger.fact(SAVED_COUNTS)?.as_deref().and_then(EntryCounts::decode) {
             Some(saved) => saved,
@@ -102,14 +110,21 @@ impl Ledger {
 
     /// Reports every lane that has entries, as if it had just got them.
     pub(super) fn recount_lanes(&mut self) -> Result<(), Error> {
-        self.lane_changes.clear();
-        let mut rest = Table::Lanes.key().all();
-        while let Some((key, _)) = self.entries.scan(rest.clone()).next().transpose()? {
-            let lane = keys::lane_in(&key)?;
-            self.lane_changes.push((lane, true));
-            rest.start = Table::Lanes.key().number(lane).all().end;
-        }
+        self.lane_changes = self.occupied(Table::Lanes)?;
         self.occupied_lanes = self.lane_changes.len();
+        Ok(())
+    }
+
+    /// Likewise for deferred entries, whose backlogs all start from their first.
+    pub(super) fn recount_deferred(&mut self) -> Result<(), Error> {
+        self.deferred_changes = self.occupied(Table::DeferredLanes)?;
+        self.deferred_lanes = self.deferred_changes.len();
+        let mut rest = Table::Backlogs.key().all();
+        while let Some((key, _)) = self.entries.scan(rest.clone()).next().transpose()? {
+            let backlog = BacklogId::in_key(&key)?;
+            rest.start = backlog.keys().end;
+            self.unsent.insert(backlog, key);
+        }
         Ok(())
     }
 
@@ -170,13 +185,27 @@ impl Ledger {
         rows.extend(new_index.into_iter().filter(|row| !old_index.contains(row)));
         rows.push((Table::States.of(id), new.as_ref().map(State::encode_to_vec)));
 
-        let [left, joined] = [old, new.as_ref()].map(|state| state.and_then(State::ordered_lane));
-        if let Some(lane) = joined.filter(|_| left != joined) {
-            self.note_if_empty(lane, true)?;
+        let moves = [
+            (Table::Lanes, State::ordered_lane as fn(&State) -> _),
+            (Table::DeferredLanes, State::deferred_lane),
+        ]
+        .map(|(table, lane_of)| (table, old.and_then(lane_of), new.as_ref().and_then(lane_of)));
+        let moves = moves.into_iter().filter(|(_, left, joined)| left != joined);
+        for (table, _, joined) in moves.clone() {
+            self.note_if_empty(table, joined, true)?;
         }
         self.write(rows)?;
-        if let Some(lane) = left.filter(|_| left != joined) {
-            self.note_if_empty(lane, false)?;
+        for (table, left, _) in moves {
+            self.note_if_empty(table, left, false)?;
+        }
+        if let Some(new) = new.as_ref().filter(|new| !new.out)
+            && let Some(backlog) = BacklogId::of(id, new)
+        {
+            let place = backlog.place(id, new);
+            self.unsent
+                .entry(backlog)
+                .and_modify(|next| *next = place.clone().min(next.clone()))
+                .or_insert(place);
         }
         self.recount(id.source(), old, new.as_ref());
         Ok(())
@@ -222,12 +251,28 @@ impl Ledger {
         }
     }
 
-    fn note_if_empty(&mut self, lane: u64, joining: bool) -> Result<(), Error> {
-        if self.entries.lane(lane).next_back().transpose()?.is_none() {
-            self.occupied_lanes = self.occupied_lanes.saturating_add_signed(if joining { 1 } else { -1 });
-            self.lane_changes.push((lane, joining));
+    fn note_if_empty(&mut self, table: Table, lane: Option<u64>, joining: bool) -> Result<(), Error> {
+        let Some(lane) = lane else { return Ok(()) };
+        if self.entries.scan(table.key().number(lane).all()).next_back().transpose()?.is_none() {
+            let (count, changes) = match table {
+                Table::Lanes => (&mut self.occupied_lanes, &mut self.lane_changes),
+                _ => (&mut self.deferred_lanes, &mut self.deferred_changes),
+            };
+            *count = count.saturating_add_signed(if joining { 1 } else { -1 });
+            changes.push((lane, joining));
         }
         Ok(())
+    }
+
+    /// Each lane that has rows in the table, as a change.
+    fn occupied(&self, table: Table) -> Result<Vec<(u64, bool)>, Error> {
+        let (mut lanes, mut rest) = (Vec::new(), table.key().all());
+        while let Some((key, _)) = self.entries.scan(rest.clone()).next().transpose()? {
+            let lane = keys::lane_in(&key)?;
+            lanes.push((lane, true));
+            rest.start = table.key().number(lane).all().end;
+        }
+        Ok(lanes)
     }
 }
 
@@ -239,6 +284,13 @@ fn index_rows(id: &RecordId, state: Option<&State>) -> Batch {
     let Some(state) = state else { return Vec::new() };
     let due = is_due_indexed(state).then(|| (keys::due(id, state.due_at), Vec::new()));
     let out = state.out.then(|| (Table::Out.of(id), Vec::new()));
-    let place = state.ordered_lane().map(|lane| (keys::lane_place(id, lane, state), Table::States.of(id)));
-    [due, out, place].into_iter().flatten().map(|(key, value)| (key, Some(value))).collect()
+    let place = |table, lane| (keys::lane_place(table, id, lane, state), Table::States.of(id));
+    let in_lane = state.ordered_lane().map(|lane| place(Table::Lanes, lane));
+    let deferred = state.deferred_lane().map(|lane| place(Table::DeferredLanes, lane));
+    let in_backlog = BacklogId::of(id, state).map(|backlog| (backlog.place(id, state), Vec::new()));
+    [due, out, in_lane, deferred, in_backlog]
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key, Some(value)))
+        .collect()
 }

@@ -1,6 +1,6 @@
 //! What goes into the keeper and what comes out.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
@@ -40,6 +40,11 @@ pub(crate) struct Now {
 impl Now {
     pub(crate) fn read() -> Self {
         Self { instant: Instant::now(), millis: jiff::Timestamp::now().as_millisecond() }
+    }
+
+    /// A due time.
+    pub(super) fn after(self, delay: Duration) -> i64 {
+        self.millis.saturating_add(delay.as_millis() as i64)
     }
 }
 

@@ -10,6 +10,7 @@
 //! - From this disk only, by the [`protocol`]: a purge drops what the copy has, and a restore drops what the copy
 //!   says that another owner has removed.
 
+mod backlogs;
 mod crashes;
 mod ledger;
 mod messages;
@@ -27,9 +28,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::backlogs::Backlogs;
 use self::ledger::{Edit, Ledger};
 pub(crate) use self::messages::*;
-use self::parking::EntryWrite;
+use self::parking::{EntryWrite, MAX_BLOCKED_KEYS};
 use self::protocol::CopyProtocol;
 use self::replays::Replays;
 pub(crate) use self::scope::{Scope, still_restoring};
@@ -59,6 +61,9 @@ pub(crate) struct Keeper {
     told_full: bool,
     newly_exhausted: u64,
     replays: Replays,
+    backlogs: Backlogs,
+    /// Whether the last process was holding records back when it ended.
+    was_holding_back: bool,
     scrub: Scrub,
     /// Whether the files had work to do in the last round.
     is_tidying: bool,
@@ -80,7 +85,9 @@ impl Keeper {
     pub(crate) fn open(tables: Arc<dyn Tables>, rules: Rules) -> Result<Self, Error> {
         let mut ledger = Ledger::open(tables)?;
         adopt_ordering(&mut ledger, &rules)?;
+        ledger.recount_deferred()?;
         Ok(Self {
+            was_holding_back: rules.consuming && crashes::take_excuse(&mut ledger)?,
             copy: CopyProtocol::open(&mut ledger, &rules)?,
             scrub: if rules.consuming { Scrub::left_by_last_run(&ledger)? } else { Scrub::Idle },
             is_tidying: false,
@@ -92,6 +99,7 @@ impl Keeper {
             told_full: false,
             newly_exhausted: 0,
             replays: Replays::default(),
+            backlogs: Backlogs::default(),
             withheld: Vec::new(),
             outputs: VecDeque::new(),
         })
@@ -160,6 +168,7 @@ impl Keeper {
         }
         self.copy.follow(now);
         self.hand_out(now)?;
+        self.hand_out_backlogs(now)?;
         // Syncing after the copy's write leaves a bookmark at every crash. But the copy has no notices, and an upload
         // must leave a trace on the disk of where its entries went.
         if self.newly_exhausted > 0 || self.copy.is_uploading() {
@@ -182,7 +191,10 @@ impl Keeper {
         } else if !self.queue.is_empty() || self.copy.has_work() || self.has_tidying() {
             Some(Duration::ZERO)
         } else {
-            self.next_due().map(|due| Duration::from_millis(due.saturating_sub(now.millis).max(0) as u64))
+            let due = self
+                .next_due()
+                .map(|due| Duration::from_millis(due.saturating_sub(now.millis).max(0) as u64));
+            due.into_iter().chain(self.has_backlog_to_send().then_some(backlogs::LOOK_INTERVAL)).min()
         };
         check.into_iter().chain(work).min()
     }
@@ -222,11 +234,12 @@ impl Keeper {
 
     fn serve_session(&mut self, now: Now, request: StoreRequest) -> Result<(), Error> {
         match request {
-            StoreRequest::Write { ticket, record, lane, change } => {
-                self.write(now, EntryWrite { ticket, record, lane, change })?
+            StoreRequest::Write { ticket, record, lane, tenant, change } => {
+                self.write(now, EntryWrite { ticket, record, lane, tenant, change })?
             }
             StoreRequest::Mark(id) => self.mark(&id)?,
             StoreRequest::Unmark(id) => self.ledger.write(vec![(Table::Deaths.of(&id), None)])?,
+            StoreRequest::HoldingBack(is_holding_back) => self.note_holding_back(is_holding_back)?,
             StoreRequest::Replays(partition, access) => self.set_access(partition, access),
             StoreRequest::ReplayLimit(limit) => self.replays.limit = limit,
             StoreRequest::Assign { assignment, start, log } => self.assign(assignment, start, log)?,
@@ -258,7 +271,7 @@ impl Keeper {
         if departure == Departure::Moved {
             self.copy.note_moved(partition);
         }
-        if departure == Departure::Failed { Ok(()) } else { self.end_watch(partition) }
+        self.end_watch(partition, departure)
     }
 
     /// Stops owning a partition. If the copy may lack its changes, whoever waits for those is told that they failed.
@@ -312,6 +325,11 @@ impl Keeper {
             // First, so that no lane moves on an acknowledgement before it knows that it is blocked.
             self.withheld.insert(0, (Vec::new(), Output::Event(StoreEvent::Blocked(changes))));
         }
+        let changes = std::mem::take(&mut self.ledger.deferred_changes);
+        if !changes.is_empty() {
+            self.withheld.insert(0, (Vec::new(), Output::Event(StoreEvent::Deferred(changes))));
+        }
+        self.report_room_to_defer();
         if self.newly_exhausted > 0 {
             let count = std::mem::take(&mut self.newly_exhausted);
             self.emit(StoreEvent::Exhausted(count));

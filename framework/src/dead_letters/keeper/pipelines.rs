@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::replays::charge;
+use super::replays::{Via, charge};
 use super::{Keeper, Now};
 use crate::dead_letters::format::{Stage, State};
 use crate::engine::Due;
@@ -36,7 +36,28 @@ pub(super) struct Pipeline {
     began: Instant,
     /// The times of its latest successes.
     successes: VecDeque<Instant>,
+    caution: Caution,
+}
+
+/// Keeps few entries out after a crash.
+#[derive(Debug, Default)]
+pub(super) struct Caution {
     successes_since_a_crash: Option<usize>,
+}
+
+impl Caution {
+    pub(super) fn note_crash(&mut self) {
+        self.successes_since_a_crash = Some(0);
+    }
+
+    pub(super) fn note_success(&mut self) {
+        self.successes_since_a_crash = self.successes_since_a_crash.map(|count| count + 1);
+    }
+
+    pub(super) fn most_out(&self) -> usize {
+        self.successes_since_a_crash
+            .map_or(MAX_OUT, |count| (1 + count / SUCCESSES_FOR_EACH_AFTER_A_CRASH).min(MAX_OUT))
+    }
 }
 
 impl Pipeline {
@@ -49,7 +70,7 @@ impl Pipeline {
             has_news: false,
             began: now.instant,
             successes: VecDeque::new(),
-            successes_since_a_crash: None,
+            caution: Caution::default(),
         }
     }
 
@@ -58,7 +79,7 @@ impl Pipeline {
         self.is_stopped = self.out > 0;
         self.began = now.instant;
         if state.unreturned > 0 {
-            self.successes_since_a_crash = Some(0);
+            self.caution.note_crash();
         }
     }
 
@@ -82,7 +103,7 @@ impl Pipeline {
             self.successes.pop_front();
         }
         self.successes.push_back(now.instant);
-        self.successes_since_a_crash = self.successes_since_a_crash.map(|count| count + 1);
+        self.caution.note_success();
     }
 
     pub(super) fn stop(&mut self) {
@@ -97,8 +118,7 @@ impl Pipeline {
     fn room(&self, now: Now) -> usize {
         let lately =
             self.successes.len() - self.successes.partition_point(|&at| at + PACE_PERIOD < now.instant);
-        let careful = self.successes_since_a_crash.map(|count| 1 + count / SUCCESSES_FOR_EACH_AFTER_A_CRASH);
-        (1 + 3 * lately).min(careful.unwrap_or(MAX_OUT)).min(MAX_OUT).saturating_sub(self.out)
+        (1 + 3 * lately).min(self.caution.most_out()).saturating_sub(self.out)
     }
 }
 
@@ -160,7 +180,12 @@ impl Keeper {
             followers.push((id, state));
         }
         for (id, state) in followers {
-            self.send_out(id, &state, Due { needs_owner, follows: true, more_held, ..Due::default() })?;
+            self.send_out(
+                id,
+                &state,
+                Due { needs_owner, follows: true, more_held, ..Due::default() },
+                Via::Pipeline(lane),
+            )?;
         }
         Ok(())
     }

@@ -38,7 +38,10 @@ impl Keeper {
             }
             let new = edit.new.as_mut().expect("an update has a state");
             let keeps_its_turn = self.rules.strict || state.stage() == Stage::Held;
-            if keeps_its_turn && self.entries().has_earlier(&change.id, &state)? {
+            if state.stage() == Stage::Deferred {
+                // It is on its way already, and has its place in a backlog.
+                change.outcome = Outcome::Held;
+            } else if keeps_its_turn && self.entries().has_earlier(&change.id, &state)? {
                 new.set_stage(Stage::Held);
                 change.outcome = Outcome::Held;
             } else {

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::crashes::CRASHES_TO_SUSPECT;
 use super::pipelines::Pipeline;
 use super::{Edit, Keeper, Now, StoreEvent};
 use crate::dead_letters::format::{Stage, State};
-use crate::dead_letters::keys::{self, Table};
-use crate::engine::{Due, LaneKey, ReplayAccess};
+use crate::dead_letters::keys::{self, BacklogId, Table};
+use crate::engine::{Due, EntryChange, LaneKey, ReplayAccess};
 use crate::{Error, RecordId, TopicPartition};
 
 /// About what the session spends on an entry besides its bytes.
@@ -31,13 +30,26 @@ pub(super) struct Replays {
 #[derive(Debug)]
 struct Out {
     bytes: u64,
-    pipeline: Option<u64>,
+    via: Via,
+}
+
+/// How an entry goes out.
+#[derive(Debug)]
+pub(super) enum Via {
+    OwnSlot,
+    Pipeline(u64),
+    /// Backlogs take no slots, and have bytes of their own.
+    Backlog(BacklogId),
 }
 
 impl Replays {
     /// Whether the entry is being replayed, and so cannot be changed by an operator.
     pub(super) fn is_out(&self, id: &RecordId) -> bool {
         self.out.contains_key(id)
+    }
+
+    pub(super) fn access_to(&self, partition: &TopicPartition) -> ReplayAccess {
+        self.access.get(partition).copied().unwrap_or_default()
     }
 
     pub(super) fn has_free_slot(&self) -> bool {
@@ -58,15 +70,24 @@ impl Keeper {
         self.replays.access.insert(partition, access);
     }
 
-    pub(super) fn take_back(&mut self, now: Now, id: &RecordId, succeeded: bool) {
-        if let Some(Out { bytes, pipeline }) = self.replays.out.remove(id) {
-            let mut frees_a_slot = true;
-            if let Some(pipeline) = self.replays.pipeline(pipeline) {
-                pipeline.note_back(now, bytes, succeeded);
-                frees_a_slot = pipeline.out == 0;
+    pub(super) fn take_back(&mut self, now: Now, id: &RecordId, change: &EntryChange) {
+        match self.replays.out.remove(id) {
+            Some(Out { bytes, via: Via::Backlog(backlog) }) => {
+                let rest = if let EntryChange::Return { rest, .. } = change { Some(*rest) } else { None };
+                self.take_back_deferred(now, backlog, id, bytes, rest);
             }
-            self.replays.slots_taken -= usize::from(frees_a_slot);
-            self.replays.out_bytes -= bytes;
+            Some(Out { bytes, via }) => {
+                let mut frees_a_slot = true;
+                if let Via::Pipeline(lane) = via
+                    && let Some(pipeline) = self.replays.pipelines.get_mut(&lane)
+                {
+                    pipeline.note_back(now, bytes, matches!(change, EntryChange::Remove));
+                    frees_a_slot = pipeline.out == 0;
+                }
+                self.replays.slots_taken -= usize::from(frees_a_slot);
+                self.replays.out_bytes -= bytes;
+            }
+            None => {}
         }
         // A restore may have made the entry due again while it was out. `hand_out_of` then skipped it and
         // dropped its due time, so the partition must be looked at again.
@@ -116,7 +137,7 @@ impl Keeper {
         if self.copy.is_restoring(partition) || self.copy.is_shelved(partition) {
             return false;
         }
-        match self.replays.access.get(partition).copied().unwrap_or_default() {
+        match self.replays.access_to(partition) {
             ReplayAccess::Owned => owned.is_some(),
             ReplayAccess::Unowned => {
                 !self.needs_owner(partition) && (owned.is_none() || !self.rules.consuming)
@@ -166,11 +187,11 @@ impl Keeper {
         let due = Due {
             calls: state.calls,
             replay: next_replay(state),
-            suspect: state.unreturned >= CRASHES_TO_SUSPECT,
+            suspect: self.crashes_beyond_suspicion(state.unreturned),
             needs_owner: self.needs_owner(id.source()),
             ..Due::default()
         };
-        self.send_out(id, state, due)
+        self.send_out(id, state, due, self.pipeline_of(state).map_or(Via::OwnSlot, Via::Pipeline))
     }
 
     /// The attempt is stored before its call, so a crash cannot hide it.
@@ -183,16 +204,20 @@ impl Keeper {
         }))
     }
 
-    pub(super) fn send_out(&mut self, id: RecordId, state: &State, due: Due) -> Result<(), Error> {
+    pub(super) fn send_out(&mut self, id: RecordId, state: &State, due: Due, via: Via) -> Result<(), Error> {
         let record = self.ledger.body(&id, state)?.to_record(&id, state);
-        let (lane, mut takes_a_slot) = (self.pipeline_of(state), true);
-        if let Some(pipeline) = self.replays.pipeline(lane) {
-            takes_a_slot = pipeline.out == 0;
-            pipeline.note_out(&id, state);
-        }
+        let (takes_a_slot, bytes) = match via {
+            Via::OwnSlot => (true, charge(state)),
+            Via::Pipeline(lane) => {
+                let pipeline = self.replays.pipelines.get_mut(&lane).expect("its first entry has begun it");
+                pipeline.note_out(&id, state);
+                (pipeline.out == 1, charge(state))
+            }
+            Via::Backlog(_) => (false, 0),
+        };
         self.replays.slots_taken += usize::from(takes_a_slot);
-        self.replays.out.insert(id, Out { bytes: charge(state), pipeline: lane });
-        self.replays.out_bytes += charge(state);
+        self.replays.out_bytes += bytes;
+        self.replays.out.insert(id, Out { bytes: charge(state), via });
         self.emit(StoreEvent::Due { record, lane: state.lane.map(LaneKey), due });
         Ok(())
     }

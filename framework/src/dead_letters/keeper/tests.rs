@@ -107,7 +107,13 @@ impl Owner {
     }
 
     fn write(&mut self, record: Record, lane: Option<LaneKey>, change: EntryChange) {
-        self.keeper.handle(StoreRequest::Write { ticket: Ticket::for_tests(), record, lane, change });
+        self.keeper.handle(StoreRequest::Write {
+            ticket: Ticket::for_tests(),
+            record,
+            lane,
+            tenant: None,
+            change,
+        });
     }
 
     /// Has the keeper hand out an entry that is due, and no more after that.
@@ -261,7 +267,12 @@ fn no_power_cut_leaves_the_first_entry_of_a_lane_held() {
         keeper.assign(assignment, None, LogId(1)).unwrap();
         keeper.ledger.sync().unwrap();
         let (ticket, lane) = (Ticket::for_tests(), Some(LaneKey(1)));
-        keeper.write(now, EntryWrite { ticket, record: record(), lane, change: EntryChange::Hold }).unwrap();
+        keeper
+            .write(
+                now,
+                EntryWrite { ticket, record: record(), lane, tenant: None, change: EntryChange::Hold },
+            )
+            .unwrap();
         disk.crash(batches);
         let stage = keeper.ledger.entries.state(&record().id()).unwrap().map(|state| state.stage());
         assert_eq!(stage, (batches > 0).then_some(Stage::Waiting));

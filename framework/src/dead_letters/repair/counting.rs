@@ -36,7 +36,7 @@ impl Count {
     }
 }
 
-/// What dead letters are grouped by. As text it is `error`, `topic` or `header:NAME`.
+/// What dead letters are grouped by. As text it is `error`, `tenant`, `topic` or `header:NAME`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 #[non_exhaustive]
@@ -48,6 +48,8 @@ pub enum GroupBy {
     Topic,
     /// The value of their last header of this name.
     Header(String),
+    /// Their tenant. This also counts deferred records.
+    Tenant,
 }
 
 impl FromStr for GroupBy {
@@ -57,9 +59,12 @@ impl FromStr for GroupBy {
         let (word, name) = text.split_once(':').unwrap_or((text, ""));
         match (word.to_lowercase().as_str(), name) {
             ("error", "") => Ok(Self::Error),
+            ("tenant", "") => Ok(Self::Tenant),
             ("topic", "") => Ok(Self::Topic),
             ("header", name) if !name.is_empty() => Ok(Self::Header(name.into())),
-            _ => Err(Error::config("dead letters are grouped by `error`, `topic` or `header:NAME`")),
+            _ => {
+                Err(Error::config("dead letters are grouped by `error`, `tenant`, `topic` or `header:NAME`"))
+            }
         }
     }
 }
@@ -76,6 +81,7 @@ impl fmt::Display for GroupBy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Error => f.write_str("error"),
+            Self::Tenant => f.write_str("tenant"),
             Self::Topic => f.write_str("topic"),
             Self::Header(name) => write!(f, "header:{name}"),
         }
@@ -104,7 +110,7 @@ pub struct Stats {
 pub struct StatsGroup {
     /// The error, with `#` for each word that holds a digit. [`Filter::kind`] takes it. Empty under other groupings.
     pub error: String,
-    /// Under those, the topic or the first 256 bytes of the header. `None` for records without that header.
+    /// Under those, the tenant, the topic or the first 256 bytes of the header. `None` for records without that header.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<Data>,
     /// Whether it stands for all values beyond a worker's first 10,000.
@@ -116,6 +122,9 @@ pub struct StatsGroup {
     pub held: u64,
     /// How many are exhausted.
     pub exhausted: u64,
+    /// How many are deferred, if those were asked for.
+    #[serde(skip_serializing_if = "crate::status::is_zero")]
+    pub deferred: u64,
     /// Their charge against `dead_letters.max_bytes`.
     pub bytes: u64,
 }
@@ -143,13 +152,14 @@ impl FromIterator<StatsGroup> for Stats {
 impl StatsGroup {
     /// The entries in any state.
     pub fn total(&self) -> u64 {
-        self.waiting + self.held + self.exhausted
+        self.waiting + self.held + self.exhausted + self.deferred
     }
 
     fn of(stage: Stage, sum: Sum) -> Self {
         let count = |wanted| if stage == wanted { sum.entries } else { 0 };
-        let [waiting, held, exhausted] = [Stage::Waiting, Stage::Held, Stage::Exhausted].map(count);
-        Self { waiting, held, exhausted, bytes: sum.bytes, ..Self::default() }
+        let [waiting, held, exhausted, deferred] =
+            [Stage::Waiting, Stage::Held, Stage::Exhausted, Stage::Deferred].map(count);
+        Self { waiting, held, exhausted, deferred, bytes: sum.bytes, ..Self::default() }
     }
 
     fn name(&self) -> GroupName {
@@ -171,6 +181,7 @@ impl Sums {
         sum.waiting += group.waiting;
         sum.held += group.held;
         sum.exhausted += group.exhausted;
+        sum.deferred += group.deferred;
         sum.bytes += group.bytes;
     }
 
@@ -181,7 +192,8 @@ impl Sums {
 }
 
 impl Store {
-    pub(crate) async fn count(&self, Count { filter, by }: Count) -> Result<Stats, Error> {
+    pub(crate) async fn count(&self, Count { mut filter, by }: Count) -> Result<Stats, Error> {
+        filter.deferred_too |= by == GroupBy::Tenant;
         let (mut sums, mut cursor) = (Sums::default(), None);
         loop {
             let by = by.clone();
@@ -204,7 +216,9 @@ impl Selection {
     ) -> Result<(Sums, Option<RecordId>), Error> {
         let reads_bodies = matches!(by, GroupBy::Header(_));
         let is_counted = |partition: &TopicPartition| {
-            !reads_bodies && self.filter.follows_groups() && self.scope.covers(partition)
+            matches!(by, GroupBy::Error | GroupBy::Topic)
+                && self.filter.follows_groups()
+                && self.scope.covers(partition)
         };
         let mut partitions = self.partitions();
         partitions.retain(|partition| !is_counted(partition));
@@ -236,6 +250,9 @@ impl Selection {
         match by {
             GroupBy::Error => group.error = entries.counts.lock().kind_of(&state.last_error).to_string(),
             GroupBy::Topic => group.value = Some(id.source().topic().into()),
+            GroupBy::Tenant => {
+                group.value = state.tenant.as_deref().filter(|name| !name.is_empty()).map(Into::into)
+            }
             GroupBy::Header(name) => {
                 let whole = entries.whole(id, state.clone())?;
                 let value = whole.as_ref().and_then(|(_, body)| body.header(name));

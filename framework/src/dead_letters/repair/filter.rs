@@ -7,7 +7,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::letter::MAX_ERROR_BYTES;
 use super::{Data, EntryState, check_page};
 use crate::dead_letters::counts::{Group, error_kind};
-use crate::dead_letters::format::{Body, State};
+use crate::dead_letters::format::{Body, Stage, State};
+use crate::model::tenant_name;
 use crate::{Error, RecordId, TopicPartition};
 
 /// Chooses dead letters: those that meet every condition that is set.
@@ -32,8 +33,14 @@ pub struct Filter {
     /// With a later record of the same key held behind it. Discarding these keeps only the newest of each key.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub superseded: bool,
+    /// Of this tenant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     /// In this state.
     pub state: Option<EntryState>,
+    /// Takes in deferred records. Without this only their state or their ids match them, since they are no dead letters.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deferred_too: bool,
     /// With this text, in any letter case, in the last error or in its kind.
     pub error: Option<String>,
     /// Of exactly this kind of error, as [`StatsGroup::error`](super::StatsGroup::error) gives it.
@@ -61,16 +68,18 @@ impl Filter {
     pub fn is_empty(&self) -> bool {
         let error = self.error.clone().filter(|text| text.trim().is_empty());
         let key_prefix = self.key_prefix.clone().filter(|prefix| prefix.0.is_empty());
-        *self == Self { all: self.all, error, key_prefix, ..Self::default() }
+        *self == Self { all: self.all, deferred_too: self.deferred_too, error, key_prefix, ..Self::default() }
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
         check_page(self.ids.len(), "ids")?;
         check_page(self.headers.len(), "headers")?;
         self.state.map(EntryState::stage).transpose()?;
-        let mut texts = [&self.topic, &self.error, &self.kind].into_iter().flatten();
+        let mut texts = [&self.topic, &self.tenant, &self.error, &self.kind].into_iter().flatten();
         if texts.any(|text| text.len() > MAX_ERROR_BYTES) {
-            return Err(Error::config("a filter's topic, error or kind is longer than 16 KiB; shorten it"));
+            return Err(Error::config(
+                "a filter's topic, tenant, error or kind is longer than 16 KiB; shorten it",
+            ));
         }
         Ok(())
     }
@@ -87,6 +96,7 @@ impl Filter {
     pub(super) fn follows_groups(&self) -> bool {
         self.ids.is_empty()
             && self.key.is_none()
+            && self.tenant.is_none()
             && !self.reads_many_bodies()
             && self.error.is_none()
             && self.since.is_none()
@@ -107,7 +117,7 @@ impl Filter {
 
     pub(super) fn admits_group(&self, group: &Group) -> bool {
         self.admits_partition(&group.partition)
-            && self.state.is_none_or(|state| state == group.stage.into())
+            && self.admits_stage(group.stage)
             && self.kind.as_deref().is_none_or(|kind| *kind == *group.error)
     }
 
@@ -116,7 +126,8 @@ impl Filter {
         let holds = |text: &str, part: &str| text.to_lowercase().contains(&part.to_lowercase());
         (self.ids.is_empty() || self.ids.contains(id))
             && self.admits_partition(id.source())
-            && self.state.is_none_or(|wanted| wanted == state.stage().into())
+            && self.admits_stage(state.stage())
+            && self.tenant.as_ref().is_none_or(|name| tenant_name(name.as_bytes()) == state.tenant())
             && self.key.as_ref().is_none_or(|key| state.key_hash == Some(xxh3_64(&key.0)))
             && self.since.is_none_or(|since| state.parked_at >= since.as_millisecond())
             && self.until.is_none_or(|until| state.parked_at < until.as_millisecond())
@@ -130,6 +141,11 @@ impl Filter {
     pub(super) fn touches(&self, source: &TopicPartition) -> bool {
         self.admits_partition(source)
             && (self.ids.is_empty() || self.ids.iter().any(|id| id.source() == source))
+    }
+
+    fn admits_stage(&self, stage: Stage) -> bool {
+        let is_in_sight = stage != Stage::Deferred || self.deferred_too || !self.ids.is_empty();
+        self.state.map_or(is_in_sight, |wanted| wanted == stage.into())
     }
 
     fn admits_partition(&self, source: &TopicPartition) -> bool {

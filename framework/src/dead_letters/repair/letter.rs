@@ -4,6 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Data, Entry};
 use crate::dead_letters::format::{self, Body, Stage, State, StoredHeader};
+use crate::model::tenant_name;
 use crate::{Error, RecordId, TopicPartition};
 
 const FORMAT_VERSION: u32 = 1;
@@ -138,6 +139,7 @@ impl DeadLetter {
             leader_epoch: self.order.leader_epoch,
             log: parse_hash(&self.order.log)?,
             corrected: self.correction.is_some(),
+            tenant: entry.tenant.as_ref().map(|name| tenant_name(name.as_bytes()).into()),
             ..State::new(&record, lane, stage.unwrap_or(Stage::Waiting), entry.parked_at.as_millisecond())
         };
         Ok((entry.id.clone(), state, body))

@@ -26,6 +26,9 @@ pub struct Entry {
     pub offset: i64,
     /// The record's key.
     pub key: Option<Data>,
+    /// The record's tenant, if its worker had tenants. Records with none have the empty name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     /// Where it stands.
     #[serde(default)]
     pub state: EntryState,
@@ -66,6 +69,7 @@ impl Entry {
             partition: id.source().partition(),
             offset: id.offset(),
             key: key.map(Data),
+            tenant: state.tenant.clone(),
             state: state.stage().into(),
             running: state.out,
             attempts: state.calls,
@@ -92,10 +96,12 @@ pub enum EntryState {
     Held,
     /// Only an operator moves it.
     Exhausted,
+    /// It is in its tenant's backlog, and is no dead letter.
+    Deferred = 4,
     /// A state of a later release.
     #[default]
     #[serde(other)]
-    Unknown,
+    Unknown = 3,
 }
 
 impl std::fmt::Display for EntryState {
@@ -110,6 +116,7 @@ impl From<Stage> for EntryState {
             Stage::Waiting => Self::Waiting,
             Stage::Held => Self::Held,
             Stage::Exhausted => Self::Exhausted,
+            Stage::Deferred => Self::Deferred,
         }
     }
 }
@@ -120,7 +127,10 @@ impl EntryState {
             Self::Waiting => Ok(Stage::Waiting),
             Self::Held => Ok(Stage::Held),
             Self::Exhausted => Ok(Stage::Exhausted),
-            Self::Unknown => Err(Error::config("`state` must be `waiting`, `held` or `exhausted`")),
+            Self::Deferred => Ok(Stage::Deferred),
+            Self::Unknown => {
+                Err(Error::config("`state` must be `waiting`, `held`, `exhausted` or `deferred`"))
+            }
         }
     }
 }

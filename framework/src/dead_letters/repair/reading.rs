@@ -37,17 +37,20 @@ impl Store {
         cursor: Option<RecordId>,
         limit: usize,
     ) -> Result<Page<Entry>, Error> {
-        let Page { items, next } = self.export(filter, cursor, limit).await?;
+        let Page { items, next } =
+            self.select(filter, move |selection| selection.load(cursor, limit)).await?;
         Ok(Page { items: items.into_iter().map(|letter| letter.entry).collect(), next })
     }
 
+    /// It has the deferred records too, since people export a store before they delete it.
     pub(crate) async fn export(
         &self,
         filter: Filter,
         cursor: Option<RecordId>,
         limit: usize,
     ) -> Result<Page<DeadLetter>, Error> {
-        self.select(filter, move |selection| selection.load(cursor, limit)).await
+        self.select(Filter { deferred_too: true, ..filter }, move |selection| selection.load(cursor, limit))
+            .await
     }
 
     pub(crate) async fn find(&self, ids: Vec<RecordId>) -> Result<Found, Error> {

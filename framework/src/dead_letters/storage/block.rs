@@ -2,6 +2,8 @@
 
 use prost::Message;
 
+const GROWTH_BYTES: usize = 1 << 10;
+
 /// Rows in the order of their keys.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Block {
@@ -66,6 +68,11 @@ impl Block {
         let old = self.row(index).filter(|&(found, _)| found == key).map(|(_, old)| old.to_vec());
         if old.is_none() && value.is_none() {
             return None;
+        }
+        // Doubling would leave half of the cache empty.
+        let added = value.map_or(0, |value| key.len() + value.len());
+        if self.bytes.capacity() < self.size() + added {
+            self.bytes.reserve_exact(added + GROWTH_BYTES);
         }
         let mut later = self.split_off(index + usize::from(old.is_some()));
         self.bytes.truncate(self.end_before(2 * index));

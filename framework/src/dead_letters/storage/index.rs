@@ -28,6 +28,8 @@ pub(super) struct Index {
     number: u64,
     limits: AuditLimits,
     rewrite: Option<Rewrite>,
+    /// Its size after its last rewrite in this process.
+    pub(super) rewritten_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -43,7 +45,14 @@ impl Index {
         let disk = new_disk(store, 1, limits)?;
         disk.apply(vec![(LAST_KEY.into(), Some(Block::default().pack()))])?;
         make_current(store, 1, &disk)?;
-        Ok(Self { disk: Arc::new(disk), store: store.into(), number: 1, limits, rewrite: None })
+        Ok(Self {
+            disk: Arc::new(disk),
+            store: store.into(),
+            number: 1,
+            limits,
+            rewrite: None,
+            rewritten_bytes: 0,
+        })
     }
 
     pub(super) fn open(store: &Path, limits: AuditLimits) -> Result<Self, Error> {
@@ -53,7 +62,14 @@ impl Index {
             remove_all_but(store, number).map_err(|error| cannot_write(store, error))?;
         }
         let disk = Disk::open(store, &directory(store, number), limits)?;
-        Ok(Self { disk: Arc::new(disk), store: store.into(), number, limits, rewrite: None })
+        Ok(Self {
+            disk: Arc::new(disk),
+            store: store.into(),
+            number,
+            limits,
+            rewrite: None,
+            rewritten_bytes: 0,
+        })
     }
 
     /// Returns once the batch is durable.
@@ -82,6 +98,7 @@ impl Index {
             return Ok(false);
         }
         make_current(&self.store, self.number + 1, &successor)?;
+        self.rewritten_bytes = successor.file_bytes().map_err(|error| cannot_write(&self.store, error))?;
         self.disk = Arc::new(successor);
         self.number += 1;
         Ok(true)
@@ -95,6 +112,15 @@ impl Index {
     pub(super) fn remove_others(&mut self) -> io::Result<()> {
         self.rewrite = None;
         remove_all_but(&self.store, self.number)
+    }
+}
+
+/// The next opening would remove an unfinished one too.
+impl Drop for Index {
+    fn drop(&mut self) {
+        if self.is_rewriting() {
+            _ = self.remove_others();
+        }
     }
 }
 

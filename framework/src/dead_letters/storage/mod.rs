@@ -63,6 +63,7 @@ struct Writer {
     scrub: Option<BTreeSet<u32>>,
     /// What tidying leaves free on the disk.
     spare_bytes: u64,
+    small_index_bytes: u64,
 }
 
 impl Storage {
@@ -102,7 +103,13 @@ impl Storage {
         let usage = usage.collect::<Result<BTreeMap<_, _>, Error>>()?;
         let files = RecordFiles::check(store, usage).map_err(|fault| fault.explain("open", store))?;
         let is_small = files.live_bytes() <= limits.trial_bytes;
-        let writer = Mutex::new(Writer { files, index, scrub: None, spare_bytes: tidying::SPARE_BYTES });
+        let writer = Mutex::new(Writer {
+            files,
+            index,
+            scrub: None,
+            spare_bytes: tidying::SPARE_BYTES,
+            small_index_bytes: tidying::SMALL_INDEX_BYTES,
+        });
         let storage = Self { store: store.into(), blocks, writer, _lock: lock };
         if is_small {
             storage.audit_records()?;

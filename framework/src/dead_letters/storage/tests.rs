@@ -94,6 +94,24 @@ fn a_few_records_that_stay_do_not_keep_the_space_of_those_that_left() {
 }
 
 #[test]
+fn an_index_that_has_outgrown_its_rows_is_rewritten_once() {
+    let mut rig = Rig::new();
+    rig.storage.writer.lock().small_index_bytes = MIB as u64;
+    for round in 0..10 {
+        (0..2000).for_each(|number| rig.put(key(Table::States, number), Some(vec![round; 1000])));
+        rig.storage.sync().unwrap();
+    }
+    (100..2000).for_each(|number| rig.put(key(Table::States, number), None));
+    rig.storage.sync().unwrap();
+    let index_bytes = |rig: &Rig| rig.storage.writer.lock().index.disk.file_bytes().unwrap();
+    let before = index_bytes(&rig);
+    while rig.storage.tidy().unwrap() {}
+    assert!(index_bytes(&rig) < before / 2, "{before} became {}", index_bytes(&rig));
+    let rig = rig.reopen();
+    assert!(contents(&rig.storage) == rig.model);
+}
+
+#[test]
 fn a_scrub_leaves_no_byte_of_a_removed_row_and_keeps_what_is_written_meanwhile() {
     let (mut rig, mut rng) = (Rig::new(), Rng::with_seed(3));
     let secrets = [Table::States, Table::Bodies].map(|table| (key(table, 5555), noise(&mut rng, 40)));

@@ -1,4 +1,4 @@
-//! Frees the space of removed records, and scrubs the files. Both first take some space, and wait while there is none.
+//! Frees the space of removed records and rows, and scrubs the files. Both first take some space, and wait while there is none.
 
 use std::fs;
 
@@ -11,6 +11,9 @@ use crate::{Error, ErrorKind};
 /// Room for a file of records, and for the parking that goes on meanwhile.
 pub(super) const SPARE_BYTES: u64 = 4 * FILE_BYTES as u64;
 
+/// An index up to this size is never rewritten for its size.
+pub(super) const SMALL_INDEX_BYTES: u64 = 32 << 20;
+
 impl Storage {
     /// Returns whether there was a step to take.
     pub(super) fn take_a_step(&self, writer: &mut Writer) -> Result<bool, Error> {
@@ -21,10 +24,12 @@ impl Storage {
         match file {
             Some(_) if self.free_bytes()? < writer.spare_bytes => return Ok(false),
             Some(number) => self.empty_file(writer, number)?,
-            None if writer.scrub.is_none() => return Ok(false),
-            None if self.check_room_to_scrub(writer).is_ok() => self.scrub_index(writer)?,
+            None if writer.scrub.is_none() && !self.is_index_bloated(writer)? => return Ok(false),
+            None if self.check_room_to_scrub(writer).is_ok() => self.rewrite_index(writer)?,
             None => {
-                writer.index.remove_others().map_err(|error| cannot_write(&self.store, error))?;
+                if writer.index.is_rewriting() {
+                    writer.index.remove_others().map_err(|error| cannot_write(&self.store, error))?;
+                }
                 return Ok(false);
             }
         }
@@ -41,6 +46,14 @@ impl Storage {
             return Err(Error::new(ErrorKind::Store, message));
         }
         Ok(())
+    }
+
+    /// sled's file grows to several times what it holds, and does not shrink. Each rewrite waits until it has doubled since the
+    /// last, so they take a fixed share of all writing.
+    fn is_index_bloated(&self, writer: &Writer) -> Result<bool, Error> {
+        let bytes = writer.index.disk.file_bytes().map_err(|error| cannot_write(&self.store, error))?;
+        let enough = writer.small_index_bytes.max(2 * writer.index.rewritten_bytes);
+        Ok(writer.index.is_rewriting() || (bytes > enough && bytes > writer.files.live_bytes() / 4))
     }
 
     fn free_bytes(&self) -> Result<u64, Error> {
@@ -70,7 +83,7 @@ impl Storage {
         self.commit(writer)
     }
 
-    fn scrub_index(&self, writer: &mut Writer) -> Result<(), Error> {
+    fn rewrite_index(&self, writer: &mut Writer) -> Result<(), Error> {
         self.commit(writer)?;
         if writer.index.rewrite_some()? {
             let old = std::mem::replace(&mut self.blocks.lock().disk, writer.index.disk.clone());

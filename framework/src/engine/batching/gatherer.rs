@@ -36,6 +36,11 @@ impl Gatherer {
         for job in jobs {
             if job.alone {
                 self.ready.push_back(vec![job]);
+            } else if job.batch.is_some() {
+                match self.ready.back_mut().filter(|last| last[0].batch == job.batch && !last[0].alone) {
+                    Some(batch) => batch.push(job),
+                    None => self.ready.push_back(vec![job]),
+                }
             } else if job.calls[0].attempt > 1 || job.calls[0].replay {
                 self.ready.extend(retries.add(job, self.size));
             } else if let Some(full) = self.open.add(job, self.size) {
@@ -64,6 +69,12 @@ impl Gatherer {
     /// The batches, the open one included.
     pub(crate) fn len(&self) -> usize {
         self.ready.len() + usize::from(self.due.is_some())
+    }
+
+    /// The records that would start now if there were a slot for them.
+    pub(crate) fn overdue(&self, now: Instant) -> usize {
+        let ready: usize = self.ready.iter().flatten().map(|job| job.calls.len()).sum();
+        ready + if self.due.is_some_and(|due| due <= now) { self.open.records } else { 0 }
     }
 
     /// When the open batch, if there is one, has lingered enough.

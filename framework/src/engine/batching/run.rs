@@ -19,8 +19,10 @@ pub(crate) struct BatchRun {
     /// The parts that are still to be called, the next one last.
     parts: Vec<Range<usize>>,
     splitting: bool,
-    /// A failure that asks for a longer delay parks its record.
+    /// After a failure that asks for a longer delay, the batch makes no more calls.
     longest_retry: Duration,
+    /// The time of the calls since the last report.
+    pub(crate) busy: Duration,
     /// What has not been handed in. Each part's outcome should be at once, so that the breaker can recall the rest.
     pub(crate) reports: Vec<Report>,
 }
@@ -39,6 +41,8 @@ impl BatchRun {
     pub(crate) fn new(jobs: Vec<Job>, longest_retry: Duration) -> Self {
         // A failure is charged to the first record of each lane.
         let splitting = jobs.iter().any(|job| job.calls[0].last_chance);
+        // A tenant gets any quiet that it asks for.
+        let longest_retry = if jobs[0].batch.is_some() { Duration::ZERO } else { longest_retry };
         let (mut records, mut lanes) = (Vec::new(), Vec::new());
         for Job { lane: id, partition, calls, .. } in jobs {
             for Call { mut record, attempt, replay, .. } in calls {
@@ -48,7 +52,16 @@ impl BatchRun {
             lanes.push(Lane { id, partition, end: records.len(), succeeded: 0, has_ended: false });
         }
         let parts = Vec::from_iter(Some(0..records.len()));
-        Self { records, lanes, part: 0..0, parts, splitting, longest_retry, reports: Vec::new() }
+        Self {
+            records,
+            lanes,
+            part: 0..0,
+            parts,
+            splitting,
+            longest_retry,
+            busy: Duration::ZERO,
+            reports: Vec::new(),
+        }
     }
 
     /// Moves on to the next call, if there is one, and gives the lane and partition of its first record.
@@ -93,7 +106,11 @@ impl BatchRun {
         let part = self.part.clone();
         self.splitting |= failed.next == Next::GiveUp;
         // Whoever asks for a long rest would not thank us for a thousand more calls.
-        let rests = matches!(failed.next, Next::RetryAfter(delay) if delay > self.longest_retry);
+        let rests = match failed.next {
+            Next::RetryAfter(delay) => delay > self.longest_retry,
+            Next::Defer(_) => true,
+            Next::Retry | Next::TimedOut | Next::GiveUp => false,
+        };
         if self.splitting && !rests && part.len() > 1 {
             let middle = part.start + part.len() / 2;
             self.parts.extend([middle..part.end, part.start..middle]);
@@ -118,7 +135,11 @@ impl BatchRun {
         if !lane.has_ended {
             lane.has_ended = end.is_some();
             let succeeded = std::mem::take(&mut lane.succeeded);
-            self.reports.push(Report { lane: lane.id, succeeded, busy: None, end });
+            self.reports.push(Report {
+                busy: std::mem::take(&mut self.busy),
+                end,
+                ..Report::progress(lane.id, succeeded)
+            });
         }
     }
 }

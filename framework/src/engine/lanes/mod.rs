@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 
+use super::scheduler::Sent;
 use super::{LaneId, LaneKey, PartitionId};
 
 /// Where a task came from. A lane runs its stored tasks first, since they are the older.
@@ -20,12 +21,19 @@ pub(super) enum Queue {
     Stored,
 }
 
+/// The one exception to that: a fresh task that stayed in memory when the later ones of its lane were deferred.
+pub(super) trait Precedence {
+    fn precedes_deferred(&self) -> bool;
+}
+
 /// What a lane needs next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     Run(Queue),
     /// Its fresh tasks must be stored behind its dead letters.
     Hold,
+    /// Its fresh tasks wait for earlier ones that are deferred.
+    BehindDeferred,
     /// It has a job out, is in line for one, or waits for a retry or for the store.
     Wait,
     /// It had nothing left, and is gone.
@@ -42,8 +50,9 @@ pub(super) struct Lanes<T> {
     convoys: Vec<Option<LaneId>>,
     /// Under strict order, the keys that have dead letters.
     blocked: HashSet<LaneKey>,
+    /// The keys that have deferred records in the store.
+    deferred: HashSet<LaneKey>,
     retries: BTreeSet<(Instant, LaneId)>,
-    jobs_sent: u64,
 }
 
 #[derive(Debug)]
@@ -51,13 +60,17 @@ struct Lane<T> {
     key: Option<LaneKey>,
     partition: PartitionId,
     state: State,
-    /// Which job, of all that were sent, its last one was.
-    job_number: u64,
+    /// Its last job.
+    sent: Sent,
+    /// Whether its last call timed out.
+    has_timed_out: bool,
     fresh: VecDeque<T>,
     stored: VecDeque<T>,
     /// Changes that the store has not acknowledged. Fresh tasks wait for them. Stored ones do not, since a
     /// full store only gets room when they run.
     writes: usize,
+    /// Those of them that stored tasks wait for too, and that never need room.
+    barriers: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +82,7 @@ enum State {
     Closed,
 }
 
-impl<T> Lanes<T> {
+impl<T: Precedence> Lanes<T> {
     /// A closed lane keeps buffers up to this many tasks.
     const KEPT_CAPACITY: usize = 4;
 
@@ -80,8 +93,8 @@ impl<T> Lanes<T> {
             by_key: HashMap::default(),
             convoys: Vec::new(),
             blocked: HashSet::default(),
+            deferred: HashSet::default(),
             retries: BTreeSet::new(),
-            jobs_sent: 0,
         }
     }
 
@@ -157,21 +170,54 @@ impl<T> Lanes<T> {
     }
 
     pub(super) fn has_blocked_keys(&self) -> bool {
-        !self.blocked.is_empty()
+        !self.blocked.is_empty() || !self.deferred.is_empty()
+    }
+
+    /// Whether the store is known to have deferred records of the lane.
+    pub(super) fn has_deferred(&self, id: LaneId) -> bool {
+        !self.deferred.is_empty() && self.key(id).is_some_and(|key| self.deferred.contains(&key))
+    }
+
+    /// Whether its fresh tasks have entries to wait for, here or in the store.
+    pub(super) fn has_entries(&self, id: LaneId) -> bool {
+        let Lane { key, stored, .. } = &self.lanes[id.0];
+        !stored.is_empty() || self.has_deferred(id) || key.is_some_and(|key| self.blocked.contains(&key))
+    }
+
+    pub(super) fn is_backing_off(&self, id: LaneId) -> bool {
+        matches!(self.lanes[id.0].state, State::BackingOff { .. })
+    }
+
+    pub(super) fn has_timed_out(&self, id: LaneId) -> bool {
+        self.lanes[id.0].has_timed_out
+    }
+
+    pub(super) fn set_timed_out(&mut self, id: LaneId, has_timed_out: bool) {
+        self.lanes[id.0].has_timed_out = has_timed_out;
+    }
+
+    /// The task that would run first.
+    pub(super) fn next_task(&self, id: LaneId) -> Option<&T> {
+        let Lane { fresh, stored, .. } = &self.lanes[id.0];
+        fresh.front().filter(|task| task.precedes_deferred()).or(stored.front()).or(fresh.front())
     }
 
     /// Decides what an idle lane does next, and closes it if that is nothing.
     pub(super) fn step(&mut self, id: LaneId) -> Step {
-        let lane = &mut self.lanes[id.0];
+        let lane = &self.lanes[id.0];
         if lane.state != State::Idle {
             Step::Wait
-        } else if !lane.stored.is_empty() {
+        } else if lane.fresh.front().is_some_and(T::precedes_deferred) {
+            Step::Run(Queue::Fresh)
+        } else if !lane.stored.is_empty() && lane.barriers == 0 {
             Step::Run(Queue::Stored)
         } else if lane.writes > 0 {
             Step::Wait
         } else if lane.fresh.is_empty() {
             self.close(id);
             Step::Closed
+        } else if self.has_deferred(id) {
+            Step::BehindDeferred
         } else if !self.blocked.is_empty() && lane.key.is_some_and(|key| self.blocked.contains(&key)) {
             Step::Hold
         } else {
@@ -200,15 +246,26 @@ impl<T> Lanes<T> {
     }
 
     /// Notes that the first `len` tasks of a queue have gone out as a job.
-    pub(super) fn send_out(&mut self, id: LaneId, queue: Queue, len: usize, now: Instant) {
-        self.jobs_sent += 1;
+    pub(super) fn send_out(&mut self, id: LaneId, queue: Queue, len: usize, now: Instant, sent: Sent) {
         let lane = &mut self.lanes[id.0];
         lane.state = State::Out { queue, len, since: now };
-        lane.job_number = self.jobs_sent;
+        lane.sent = sent;
     }
 
-    pub(super) fn job_number(&self, id: LaneId) -> u64 {
-        self.lanes[id.0].job_number
+    pub(super) fn sent(&self, id: LaneId) -> &Sent {
+        &self.lanes[id.0].sent
+    }
+
+    pub(super) fn sent_mut(&mut self, id: LaneId) -> &mut Sent {
+        &mut self.lanes[id.0].sent
+    }
+
+    /// How many tasks of the queue are out.
+    pub(super) fn out_of(&self, id: LaneId, queue: Queue) -> usize {
+        match self.lanes[id.0].state {
+            State::Out { queue: running, len, .. } if running == queue => len,
+            _ => 0,
+        }
     }
 
     /// The tasks of the lane's job that have no outcome yet.
@@ -260,12 +317,14 @@ impl<T> Lanes<T> {
         Some(id)
     }
 
-    pub(super) fn begin_write(&mut self, id: LaneId) {
+    pub(super) fn begin_write(&mut self, id: LaneId, is_barrier: bool) {
         self.lanes[id.0].writes += 1;
+        self.lanes[id.0].barriers += usize::from(is_barrier);
     }
 
-    pub(super) fn end_write(&mut self, id: LaneId) {
+    pub(super) fn end_write(&mut self, id: LaneId, is_barrier: bool) {
         self.lanes[id.0].writes -= 1;
+        self.lanes[id.0].barriers -= usize::from(is_barrier);
     }
 
     pub(super) fn set_blocked(&mut self, key: LaneKey, blocked: bool) {
@@ -276,14 +335,23 @@ impl<T> Lanes<T> {
         }
     }
 
-    /// Takes the tasks of a queue that are not out, and ends the lane's backoff if it has none left.
+    pub(super) fn set_deferred(&mut self, key: LaneKey, has_deferred: bool) {
+        if has_deferred {
+            self.deferred.insert(key);
+        } else {
+            self.deferred.remove(&key);
+        }
+    }
+
+    /// Takes the tasks of a queue that are not out.
     pub(super) fn take_waiting(&mut self, id: LaneId, queue: Queue) -> VecDeque<T> {
+        self.take_after(id, queue, self.out_of(id, queue))
+    }
+
+    /// Takes all but the first tasks of a queue, and ends the lane's backoff if it has none left.
+    pub(super) fn take_after(&mut self, id: LaneId, queue: Queue, kept: usize) -> VecDeque<T> {
         let lane = &mut self.lanes[id.0];
-        let out = match lane.state {
-            State::Out { queue: running, len, .. } if running == queue => len,
-            _ => 0,
-        };
-        let taken = lane.queue_mut(queue).split_off(out);
+        let taken = lane.queue_mut(queue).split_off(kept);
         if let State::BackingOff { until } = lane.state
             && lane.fresh.is_empty()
             && lane.stored.is_empty()
@@ -296,6 +364,10 @@ impl<T> Lanes<T> {
 
     pub(super) fn open_lanes(&self) -> impl Iterator<Item = LaneId> {
         (0..self.lanes.len()).map(LaneId).filter(|id| self.lanes[id.0].state != State::Closed)
+    }
+
+    pub(super) fn all_tasks_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.lanes.iter_mut().flat_map(|lane| lane.fresh.iter_mut().chain(&mut lane.stored))
     }
 
     pub(super) fn partition(&self, id: LaneId) -> PartitionId {
@@ -335,10 +407,12 @@ impl<T> Lanes<T> {
             key,
             partition,
             state,
-            job_number: 0,
+            sent: Sent::default(),
+            has_timed_out: false,
             fresh: VecDeque::new(),
             stored: VecDeque::new(),
             writes: 0,
+            barriers: 0,
         });
         LaneId(lanes.len() - 1)
     }
@@ -346,6 +420,7 @@ impl<T> Lanes<T> {
     fn close(&mut self, id: LaneId) {
         let lane = &mut self.lanes[id.0];
         lane.state = State::Closed;
+        lane.has_timed_out = false;
         lane.fresh.shrink_to(Self::KEPT_CAPACITY);
         lane.stored.shrink_to_fit();
         if let Some(key) = lane.key {

@@ -80,7 +80,7 @@ impl Model {
             let tasks =
                 self.tasks.iter_mut().filter(|task| task.lane == lane && task.queue == queue).take(len);
             let sent = tasks.map(|task| task.out = true).count();
-            self.lanes.send_out(lane, queue, sent, self.now);
+            self.lanes.send_out(lane, queue, sent, self.now, Sent::default());
         }
     }
 
@@ -132,5 +132,11 @@ proptest! {
         let (backing_off, blocked) = Default::default();
         let mut model = Model { lanes: Lanes::new(), tasks: vec![], backing_off, blocked, now: Instant::now() };
         moves.into_iter().enumerate().for_each(|(number, step)| model.make(number, step));
+    }
+}
+
+impl Precedence for usize {
+    fn precedes_deferred(&self) -> bool {
+        false
     }
 }

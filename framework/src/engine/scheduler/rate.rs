@@ -14,11 +14,16 @@ impl Rate {
         Self { per_second, tokens: 1.0, filled: now }
     }
 
-    pub(super) fn allowance(&mut self, now: Instant) -> usize {
+    /// Records that are `waiting` for a slot count against the bucket, since they may all start at once.
+    pub(super) fn allowance(&mut self, now: Instant, waiting: usize) -> usize {
         let earned = now.saturating_duration_since(self.filled).as_secs_f64() * self.per_second;
-        self.tokens = (self.tokens + earned).min(1.0 + self.per_second / 20.0);
+        self.tokens = (self.tokens + earned).min((self.size() - waiting as f64).max(0.0));
         self.filled = now;
         self.tokens as usize
+    }
+
+    pub(super) fn burst(&self) -> usize {
+        self.size() as usize
     }
 
     pub(super) fn spend(&mut self, records: usize) {
@@ -28,6 +33,10 @@ impl Rate {
     pub(super) fn next_allowance(&self) -> Option<Instant> {
         let wait = ((1.0 - self.tokens) / self.per_second).clamp(0.001, 60.0);
         (self.tokens < 1.0).then(|| self.filled + Duration::from_secs_f64(wait))
+    }
+
+    fn size(&self) -> f64 {
+        1.0 + self.per_second / 20.0
     }
 }
 
@@ -41,12 +50,13 @@ mod tests {
         let mut rate = Rate::new(500.0, start);
         let (mut now, mut started) = (start, 0);
         while now < start + Duration::from_secs(10) {
-            let allowance = rate.allowance(now);
+            let allowance = rate.allowance(now, 0);
             rate.spend(allowance);
             started += allowance;
             now = rate.next_allowance().unwrap();
         }
         assert!((4995..=5001).contains(&started), "{started}");
-        assert_eq!(rate.allowance(now + Duration::from_secs(3600)), 26);
+        assert_eq!(rate.allowance(now + Duration::from_secs(3600), 0), 26);
+        assert_eq!(rate.allowance(now + Duration::from_secs(7200), 20), 6);
     }
 }

@@ -7,14 +7,14 @@ use std::time::Instant;
 use super::{Action, Session};
 use crate::engine::lanes::Queue;
 use crate::engine::task::{Origin, Task};
-use crate::engine::{EntryChange, Errors, LaneId};
-use crate::model::{RecordId, TopicPartition};
+use crate::engine::{EntryChange, Errors, LaneId, MOST_STEERED, Steer};
+use crate::model::{Error, RecordId, TopicPartition, tenant_name};
 
 const REASON: &str = "parked by an operator";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Command {
-    /// Stops or resumes the starting of calls, without leaving the group.
+    /// Stops or resumes the starting of calls, without leaving the group. Resuming also ends a search.
     Pause(bool),
     Concurrency(usize),
     RateLimit(Option<f64>),
@@ -72,16 +72,35 @@ impl Session {
             Command::Pause(paused) => {
                 self.scheduler.paused = paused;
                 self.actions.push_back(Action::Recall);
+                if !paused {
+                    self.end_search("an operator has ended it");
+                }
             }
             Command::RateLimit(limit) => {
                 self.scheduler.set_rate_limit(limit, now);
                 self.actions.push_back(Action::Recall);
             }
             Command::Concurrency(concurrency) => {
-                self.scheduler.concurrency = concurrency;
-                self.actions.push_back(Action::SetConcurrency(concurrency));
+                self.scheduler.set_concurrency(concurrency);
+                self.resize_pool();
             }
         }
+    }
+
+    pub(crate) fn steer_tenant(&mut self, now: Instant, tenant: &str, steer: Steer) -> Result<(), Error> {
+        let tenant = tenant_name(tenant.as_bytes());
+        if !self.scheduler.has_tenants() {
+            return Err(Error::config(
+                "the worker has no tenants; set `tenants.from`, or steer the whole worker",
+            ));
+        } else if !self.scheduler.steer(now, &tenant, steer) {
+            return Err(Error::config(format!(
+                "{MOST_STEERED} tenants are paused or have limits of their own already; resume some, or restart the worker"
+            )));
+        }
+        tracing::info!(?tenant, ?steer, "obeying an operator");
+        self.actions.push_back(Action::Recall);
+        Ok(())
     }
 
     /// During a pause, gives back the entries whose replays have not begun, since nobody can change one that is
@@ -99,8 +118,9 @@ impl Session {
                 && self.may_run(now, id, task)
         };
         self.lanes.open_lanes().find(|&lane| {
-            self.lanes.partition(lane) == id
-                && self.lanes.tasks(lane, Queue::Fresh).front().is_some_and(is_wanted)
+            let first = self.lanes.tasks(lane, Queue::Fresh).front();
+            let is_first = |task: &&Task| task.precedes_deferred || !self.lanes.has_deferred(lane);
+            self.lanes.partition(lane) == id && first.filter(is_first).is_some_and(is_wanted)
         })
     }
 }

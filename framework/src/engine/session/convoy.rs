@@ -20,8 +20,8 @@ impl Session {
     }
 
     /// Adds a task to the end of its key's lane, or of its partition's convoy.
-    pub(super) fn enqueue(&mut self, id: PartitionId, queue: Queue, task: Task) -> LaneId {
-        let travels = self.lanes.has_convoy(id) || self.may_travel(id, &task);
+    pub(super) fn enqueue(&mut self, now: Instant, id: PartitionId, queue: Queue, task: Task) -> LaneId {
+        let travels = self.lanes.has_convoy(id) || self.may_travel(now, id, &task);
         if travels && !task.key.is_some_and(|key| self.lanes.is_open(id, key)) {
             self.lanes.push_to_convoy(id, queue, task)
         } else {
@@ -36,7 +36,7 @@ impl Session {
         }
         let first =
             self.lanes.tasks(lane, Queue::Stored).front().or(self.lanes.tasks(lane, Queue::Fresh).front());
-        if first.is_some_and(|task| !self.may_travel(self.lanes.partition(lane), task)) {
+        if first.is_some_and(|task| !self.may_travel(now, self.lanes.partition(lane), task)) {
             self.disband(now, lane);
         }
     }
@@ -48,7 +48,11 @@ impl Session {
             return;
         }
         let id = self.lanes.partition(lane);
-        let key = self.lanes.tasks(lane, Queue::Fresh).front().and_then(|task| task.key);
+        let first = self.lanes.tasks(lane, Queue::Fresh).front().map(|task| (task.key, task.flow));
+        if let Some((_, flow)) = first.filter(|_| self.lanes.is_out(lane)) {
+            self.scheduler.hand_over(now, self.lanes.sent_mut(lane), flow);
+        }
+        let key = first.and_then(|(key, _)| key);
         for (queue, task) in self.lanes.disband(lane, key) {
             if self.may_run(now, id, &task) {
                 let own = self.lanes.push(id, task.key, queue, task);
@@ -62,8 +66,9 @@ impl Session {
         }
     }
 
-    fn may_travel(&self, id: PartitionId, task: &Task) -> bool {
-        self.scheduler.suits_a_convoy(id.flow())
+    fn may_travel(&self, now: Instant, id: PartitionId, task: &Task) -> bool {
+        self.scheduler.suits_a_convoy(id)
+            && self.scheduler.is_unchecked(now, task.flow)
             && task.is_fresh()
             && !task.suspect
             && !self.lanes.has_blocked_keys()

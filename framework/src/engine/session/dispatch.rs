@@ -4,37 +4,50 @@ use std::time::Instant;
 
 use super::{Action, Session};
 use crate::engine::lanes::{Queue, Step};
-use crate::engine::scheduler::{Isolation, Stage};
-use crate::engine::{Call, End, EntryChange, Job, LaneId, PartitionId, Report, StoreRequest};
-use crate::model::{Failed, Next};
-
-/// A record that has killed the process this often, running alone, is parked.
-const FATAL_DEATHS: u32 = 3;
+use crate::engine::scheduler::{FlowId, Past, Turn};
+use crate::engine::task::Task;
+use crate::engine::{Call, EntryChange, Job, LaneId, PartitionId, Report};
 
 impl Session {
     /// Moves a lane on after anything has happened to it.
     pub(super) fn advance(&mut self, lane: LaneId) {
-        if self.next_queue(lane).is_none() {
-            return;
-        }
-        let id = self.lanes.partition(lane);
+        self.advance_to(lane, false);
+    }
+
+    pub(super) fn advance_to(&mut self, lane: LaneId, front_of_line: bool) {
+        let Some(queue) = self.next_queue(lane) else { return };
         self.lanes.join_line(lane);
-        let tasks = self.lanes.tasks(lane, Queue::Fresh);
-        // A tripped breaker probes from both ends of the line in turn. Records that have been tried go to the front.
-        let is_next_probe = self.is_tripped(id) && tasks.front().is_some_and(|task| task.calls > 0);
-        let is_hot =
-            self.scheduler.is_hot(tasks.len(), self.partitions[id].tasks) && !self.lanes.is_convoy(lane);
-        self.scheduler.join_line(id.flow(), lane, is_next_probe || is_hot);
+        let first = &self.lanes.tasks(lane, queue)[0];
+        let past = match first.errors {
+            _ if self.lanes.has_timed_out(lane) => Past::TimedOut,
+            Some(_) => Past::Failed,
+            None => Past::Untried,
+        };
+        let flow = self.flow_of(lane, first);
+        let (own, all) =
+            (self.lanes.tasks(lane, Queue::Fresh).len(), self.partitions[self.lanes.partition(lane)].tasks);
+        let is_hot = self.scheduler.is_hot(own, all) && !self.lanes.is_convoy(lane);
+        self.scheduler.join_line(flow, lane, past, is_hot || front_of_line, first.arrived);
+    }
+
+    pub(super) fn resize_pool(&mut self) {
+        if self.slots != self.scheduler.slots() {
+            self.slots = self.scheduler.slots();
+            self.actions.push_back(Action::SetConcurrency(self.slots));
+        }
     }
 
     pub(super) fn dispatch(&mut self, now: Instant) {
-        while let Some(lane) = self.scheduler.next_lane(now) {
-            self.start(now, lane);
+        self.resize_pool();
+        self.scheduler.begin_round(now);
+        while let Some(turn) = self.scheduler.next_turn(now) {
+            self.start(now, turn);
         }
     }
 
+    /// With tenants, their breakers are their own, and no partition trips.
     pub(super) fn is_tripped(&self, id: PartitionId) -> bool {
-        self.scheduler.breaker.is_tripped(id.flow())
+        self.scheduler.own_flow(id).is_some_and(|flow| self.scheduler.is_tripped(flow))
     }
 
     pub(super) fn hold_fresh_tasks(&mut self, lane: LaneId) {
@@ -43,37 +56,46 @@ impl Session {
         }
     }
 
-    /// Moves a suspect on once it is alone, or lets it go if its partition has left meanwhile.
-    pub(super) fn check_isolation(&mut self, now: Instant) {
-        let Some(Isolation { lane, stage: Stage::Clearing }) = self.scheduler.isolation else { return };
-        if !self.suspect_may_run(now, lane) {
-            self.handle_report(now, Report::returned(lane));
-        } else if self.scheduler.jobs_out() == 1 {
-            self.scheduler.isolation = Some(Isolation { lane, stage: Stage::Marking });
-            self.ask_store(StoreRequest::Mark(self.lanes.first_out(lane).record.id()));
+    /// A lane stays in line when its tasks leave. In the line of a tenant that is held back, it would stay for long, and
+    /// keep the next records of its key waiting.
+    pub(super) fn clear_lines(&mut self) {
+        let (lanes, convoys) = (&self.lanes, self.scheduler.flow_of_convoy(PartitionId(0)));
+        let cleared = self.scheduler.clear_lines(|flow, lane| {
+            lanes
+                .next_task(lane)
+                .is_some_and(|task| flow == if lanes.is_convoy(lane) { convoys } else { task.flow })
+        });
+        for lane in cleared {
+            self.lanes.leave_line(lane);
+            self.advance(lane);
         }
     }
 
-    /// The suspect's marker is durable. It has killed the process `deaths` times before.
-    pub(super) fn take_marked(&mut self, now: Instant, deaths: u32) {
-        let Some(Isolation { lane, stage }) = &mut self.scheduler.isolation else {
-            panic!("a marker that nobody asked for")
-        };
-        *stage = Stage::Running;
-        let lane = *lane;
-        let end = if !self.suspect_may_run(now, lane) {
-            End::Returned
-        } else if deaths >= FATAL_DEATHS {
-            let error = format!("the process died {deaths} times while this record ran alone").into();
-            End::Failed(Failed { next: Next::GiveUp, error })
-        } else {
-            return self.send(lane);
-        };
-        self.handle_report(now, Report { lane, succeeded: 0, busy: None, end: Some(end) });
+    pub(super) fn send(&mut self, lane: LaneId) {
+        let calls = self.lanes.out(lane).map(|task| Call {
+            record: task.record.clone(),
+            attempt: task.calls.saturating_add(1),
+            replay: !task.is_fresh(),
+            last_chance: !self.policy.has_retries(task.spent + 1, task.replay()),
+        });
+        let is_probe = self.scheduler.is_tripped(self.lanes.first_out(lane).flow);
+        self.jobs.push(Job {
+            lane,
+            partition: self.lanes.partition(lane),
+            calls: calls.collect(),
+            alone: self.scheduler.isolation.is_some() || is_probe,
+            batch: self.lanes.sent(lane).batch,
+            convoy: self.lanes.is_convoy(lane),
+        });
     }
 
-    fn suspect_may_run(&self, now: Instant, lane: LaneId) -> bool {
-        self.may_run(now, self.lanes.partition(lane), self.lanes.first_out(lane))
+    /// A lane takes the turns of whoever its next record is of.
+    fn flow_of(&self, lane: LaneId, first: &Task) -> FlowId {
+        if self.lanes.is_convoy(lane) {
+            self.scheduler.flow_of_convoy(self.lanes.partition(lane))
+        } else {
+            first.flow
+        }
     }
 
     /// The queue that an idle lane runs next. A lane behind a dead letter stores its records instead.
@@ -81,54 +103,46 @@ impl Session {
         match self.lanes.step(lane) {
             Step::Run(queue) => return Some(queue),
             Step::Hold => self.hold_fresh_tasks(lane),
+            Step::BehindDeferred => self.defer_what_entries_wait_for(lane),
             Step::Wait | Step::Closed => {}
         }
         None
     }
 
-    fn start(&mut self, now: Instant, lane: LaneId) {
-        let id = self.lanes.partition(lane);
+    fn start(&mut self, now: Instant, turn: Turn) {
+        let (lane, id) = (turn.lane, self.lanes.partition(turn.lane));
         self.lanes.leave_line(lane);
         self.inspect_convoy(now, lane);
-        // The lane may have been emptied or blocked while it stood in line.
+        // The lane may have been emptied or blocked while it stood in line, or have come to be another tenant's.
         let Some(queue) = self.next_queue(lane) else { return };
-        let mut limit = self.scheduler.job_length(now, id.flow());
-        if queue == Queue::Stored {
-            let behind_first = self.lanes.tasks(lane, queue).iter().take(limit).skip(1);
-            limit = 1 + behind_first.take_while(|task| task.follows() && self.may_run(now, id, task)).count();
+        let first = &self.lanes.tasks(lane, queue)[0];
+        if self.flow_of(lane, first) != turn.flow {
+            return self.advance(lane);
         }
-        let innocent =
-            self.lanes.tasks(lane, queue).iter().take(limit).take_while(|task| !task.suspect).count();
-        let len = innocent.max(1);
-
-        self.lanes.send_out(lane, queue, len, now);
-        self.scheduler.note_sent(id.flow(), len);
+        let (is_suspect, len) = (first.suspect, self.job_length(now, lane, queue, turn.most_records));
+        let sent = self.scheduler.note_sent(now, turn, len);
+        self.lanes.send_out(lane, queue, len, now, sent);
+        self.partitions[id].jobs += 1;
         if queue == Queue::Stored && !self.may_run(now, id, self.lanes.first_out(lane)) {
             self.handle_report(now, Report::returned(lane));
-        } else if innocent == 0 {
-            self.scheduler.isolation = Some(Isolation { lane, stage: Stage::Clearing });
-            self.actions.push_back(Action::Recall);
-            self.check_isolation(now);
+        } else if is_suspect {
+            self.isolate(now, lane);
         } else {
             self.send(lane);
         }
     }
 
-    fn send(&mut self, lane: LaneId) {
-        let calls = self.lanes.out(lane).map(|task| Call {
-            record: task.record.clone(),
-            attempt: task.calls.saturating_add(1),
-            replay: !task.is_fresh(),
-            last_chance: !self.policy.has_retries(task.spent + 1, task.replay()),
-        });
-        let partition = self.lanes.partition(lane);
-        let alone = self.scheduler.isolation.is_some() || self.is_tripped(partition);
-        self.jobs.push(Job {
-            lane,
-            partition,
-            calls: calls.collect(),
-            alone,
-            convoy: self.lanes.is_convoy(lane),
-        });
+    fn job_length(&self, now: Instant, lane: LaneId, queue: Queue, most: usize) -> usize {
+        let (id, tasks) = (self.lanes.partition(lane), self.lanes.tasks(lane, queue));
+        let (first, is_convoy) = (&tasks[0], self.lanes.is_convoy(lane));
+        let may_follow = |task: &&Task| match queue {
+            _ if first.suspect || task.suspect => false,
+            Queue::Fresh if is_convoy => {
+                task.flow == first.flow || self.scheduler.is_unchecked(now, task.flow)
+            }
+            Queue::Fresh => task.flow == first.flow && task.precedes_deferred == first.precedes_deferred,
+            Queue::Stored => task.flow == first.flow && task.follows() && self.may_run(now, id, task),
+        };
+        1 + tasks.iter().take(most).skip(1).take_while(may_follow).count()
     }
 }

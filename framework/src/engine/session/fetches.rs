@@ -49,7 +49,7 @@ impl Session {
             partition.phase == Phase::Active && partition.tasks == 0 && self.fetcher.has_used_any;
         could_have_had_room
             || (self.has_room(id)
-                && self.scheduler.has_short_line(id.flow())
+                && self.scheduler.has_short_line(id)
                 && partition.buffered_bytes <= self.buffer_share() / 2)
     }
 }

@@ -1,5 +1,6 @@
 //! Records come in, from Kafka and from the store, as far as there is room.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use super::{Action, ConsumerFacts, Session, Surroundings};
@@ -7,12 +8,15 @@ use crate::config::Ordering;
 use crate::engine::lanes::Queue;
 use crate::engine::offsets::{Sighting, Tracker};
 use crate::engine::partitions::Phase;
+use crate::engine::scheduler::TENANT_BYTES;
 use crate::engine::task::{Origin, RECORD_OVERHEAD, Task};
 use crate::engine::{Due, Fetched, LaneId, LaneKey, MAX_READ, PartitionId, ReplayAccess};
-use crate::model::{Error, Record, TopicPartition};
+use crate::model::{Error, Record, TopicPartition, tenant_name};
 
 /// One read aims at this many bytes at most.
 const READ_BYTES: usize = 512 << 10;
+/// A round of the store.
+const ENOUGH_WRITES: usize = 8192;
 
 impl Session {
     /// Every partition, starting one further on each time, which shares out the last of the buffer's room.
@@ -60,16 +64,19 @@ impl Session {
         let id = self.meet(&TopicPartition::new(record.topic(), record.partition()));
         let key = self.lane_of(id, &record, stored_lane);
         let follows_in = due.follows.then_some(self.partitions[id].assignment);
-        let mut task = Task::new(record, key, Origin::Store { replay: due.replay, follows_in }, now);
+        let origin = Origin::Store { replay: due.replay, follows_in, deferred: due.deferred };
+        let mut task = self.new_task(now, id, record, key, origin);
         task.calls = due.calls;
-        task.suspect = due.suspect;
+        task.suspect = due.suspect.is_some();
+        self.search.allow(due.suspect.unwrap_or(0));
+        let rest = self.scheduler.rest(now, task.flow, due.deferred);
         let owned = self.partitions[id].replays == ReplayAccess::Owned;
         let is_cut_off = due.follows && key.is_some_and(|key| self.store.setbacks.contains_key(&key));
         let wanted = (owned || !due.needs_owner) && !is_cut_off && self.may_run(now, id, &task);
-        let lane = self.push(id, Queue::Stored, task);
-        if !wanted {
+        let lane = self.push(now, id, Queue::Stored, task);
+        if !wanted || rest.is_some() {
             let task = self.lanes.tasks_mut(lane, Queue::Stored).pop_back().expect("it was just pushed");
-            self.abandon(lane, task);
+            self.give_back(lane, task, rest.unwrap_or_default());
         } else if due.more_held && !self.lanes.runs_fresh_tasks(lane) && !self.lanes.is_convoy(lane) {
             // Through a long backlog they would keep back the commit. Behind its last entries they wait here, since a
             // key whose records all went through the store would never catch up.
@@ -78,17 +85,22 @@ impl Session {
         self.advance(lane);
     }
 
-    pub(super) fn add_bytes(&mut self, id: PartitionId, bytes: usize) {
-        self.partitions[id].buffered_bytes += bytes;
-        self.buffered_bytes += bytes;
+    /// Counts what a task has come to take, or with a negative number has given up.
+    pub(super) fn count_bytes(&mut self, id: PartitionId, task: &Task, bytes: isize) {
+        if task.is_deferred() {
+            self.backlog_bytes = self.backlog_bytes.strict_add_signed(bytes);
+        } else {
+            self.partitions[id].buffered_bytes = self.partitions[id].buffered_bytes.strict_add_signed(bytes);
+            self.buffered_bytes = self.buffered_bytes.strict_add_signed(bytes);
+        }
+        self.scheduler.count_tasks(task.flow, 0, bytes);
     }
 
     /// Frees the room of a task that leaves the session.
     pub(super) fn dismiss(&mut self, id: PartitionId, task: Task) {
-        let partition = &mut self.partitions[id];
-        partition.tasks -= 1;
-        partition.buffered_bytes -= task.bytes;
-        self.buffered_bytes -= task.bytes;
+        self.partitions[id].tasks -= 1;
+        self.scheduler.count_tasks(task.flow, -1, 0);
+        self.count_bytes(id, &task, -task.bytes.cast_signed());
         self.fetcher.note_used(task.bytes);
     }
 
@@ -135,13 +147,16 @@ impl Session {
             }
             Sighting::New(claim) => {
                 let key = self.lane_of(id, &record, None);
+                let origin = Origin::Log { claim, assignment: self.partitions[id].assignment };
+                let mut task = self.new_task(now, id, record, key, origin);
                 let partition = &mut self.partitions[id];
-                let mut task =
-                    Task::new(record, key, Origin::Log { claim, assignment: partition.assignment }, now);
                 task.suspect = partition.suspects > 0;
                 partition.suspects -= u64::from(task.suspect);
                 self.counts.received += 1;
-                let lane = self.push(id, Queue::Fresh, task);
+                let lane = self.push(now, id, Queue::Fresh, task);
+                if self.settings.defers {
+                    self.defer_if_crowded(now, lane);
+                }
                 self.advance(lane);
             }
         }
@@ -161,13 +176,37 @@ impl Session {
         }
     }
 
+    fn new_task(
+        &mut self,
+        now: Instant,
+        id: PartitionId,
+        record: Record,
+        key: Option<LaneKey>,
+        origin: Origin,
+    ) -> Task {
+        if let Some(flow) = self.scheduler.own_flow(id) {
+            return Task::new(record, key, flow, origin, now);
+        }
+        let mut found = None;
+        if let Some(tenant_of) = &self.sorters.tenant {
+            let mut look_up =
+                |name: &[u8]| found = Some(self.scheduler.flow_of_tenant(now, &tenant_name(name)));
+            // A record that makes the user's function panic must still be handled. It then has no tenant.
+            _ = panic::catch_unwind(AssertUnwindSafe(|| tenant_of(&record, &mut look_up)));
+        }
+        let (flow, is_new) = found.unwrap_or_else(|| self.scheduler.flow_of_tenant(now, ""));
+        let mut task = Task::new(record, key, flow, origin, now);
+        task.bytes += if is_new { TENANT_BYTES } else { 0 };
+        task
+    }
+
     fn lane_of(&self, id: PartitionId, record: &Record, stored: Option<LaneKey>) -> Option<LaneKey> {
         let partition = &self.partitions[id];
         match self.settings.ordering {
             Ordering::None => None,
             Ordering::Partition => Some(partition.whole_lane()),
             Ordering::Key | Ordering::StrictKey => {
-                stored.or_else(|| partition.key_lane(record, self.lane_key.as_ref()))
+                stored.or_else(|| partition.key_lane(record, self.sorters.lane.as_ref()))
             }
         }
     }
@@ -178,15 +217,24 @@ impl Session {
         let holds_replays_up = partition.catch_up.is_some() && partition.tasks == 0;
         partition.phase == Phase::Active
             && (!self.lanes.has_convoy(id) || self.scheduler.has_room_in_convoy(partition.tasks))
-            && self.scheduler.has_room_in_line(id.flow())
+            && self.scheduler.has_room_in_line(id)
+            && !self.outruns_the_store(id)
             && (self.room(id) > 0 || holds_replays_up)
+    }
+
+    /// Whether more of the partition's records would only wait in memory for the store. A full one may not move for long,
+    /// and the records that do not need it then go on.
+    fn outruns_the_store(&self, id: PartitionId) -> bool {
+        self.store.writes.len() > ENOUGH_WRITES
+            && self.partitions[id].writes > ENOUGH_WRITES / self.partitions.assigned.max(1)
+            && !self.store.is_full
     }
 
     /// The bytes that a partition may still take.
     ///
     /// Three quarters of the buffer are dealt out in shares, and any partition may borrow while less than a
     /// quarter is in use. So whatever the stuck ones hold, the shares of the others stay free.
-    fn room(&self, id: PartitionId) -> usize {
+    pub(super) fn room(&self, id: PartitionId) -> usize {
         let budget = self.settings.max_buffered_bytes;
         let of_share = self.buffer_share().saturating_sub(self.partitions[id].buffered_bytes);
         let to_borrow = budget.div_ceil(4).saturating_sub(self.buffered_bytes);
@@ -209,9 +257,10 @@ impl Session {
         seen
     }
 
-    fn push(&mut self, id: PartitionId, queue: Queue, task: Task) -> LaneId {
+    fn push(&mut self, now: Instant, id: PartitionId, queue: Queue, task: Task) -> LaneId {
         self.partitions[id].tasks += 1;
-        self.add_bytes(id, task.bytes);
-        self.enqueue(id, queue, task)
+        self.scheduler.count_tasks(task.flow, 1, 0);
+        self.count_bytes(id, &task, task.bytes.cast_signed());
+        self.enqueue(now, id, queue, task)
     }
 }

@@ -1,5 +1,6 @@
 //! What goes into the session, what comes out, and what it may ask.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Command;
@@ -7,7 +8,7 @@ use crate::engine::{
     Absence, Backlog, Committed, FetchSizes, LaneId, PartitionId, Rebalance, Starts, StoreEvent,
     StoreRequest, Survey,
 };
-use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
+use crate::model::{Commit, Error, LogId, RecordId, Tenant, TopicPartition};
 use crate::status::DeadLetterCounts;
 
 #[derive(Debug)]
@@ -101,6 +102,8 @@ pub(crate) trait Surroundings {
     /// The last commit that the store was told to remember, if it is for this life of the topic.
     fn remembered_commit(&self, partition: &TopicPartition, log: LogId) -> Result<Option<Commit>, Error>;
     fn dead_letters(&self) -> DeadLetterCounts;
+    /// How many records each tenant has deferred.
+    fn backlogs(&self) -> BTreeMap<Tenant, u64>;
 }
 
 #[derive(Debug)]

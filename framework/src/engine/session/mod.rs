@@ -1,11 +1,12 @@
 //! One worker's life, from joining its group to its last commit.
 //!
-//! A record passes through [`intake`], [`dispatch`], [`outcomes`] and [`commits`]. Around that, [`rebalances`] answers
+//! A record passes through [`intake`], [`dispatch`], [`outcomes`] and [`commits`], or goes to the store in [`writes`]. Around that, [`rebalances`] answers
 //! the group, and [`ownership`] takes each partition over and gives it up.
 
 mod commands;
 mod commits;
 mod convoy;
+mod deferring;
 mod dispatch;
 mod fetches;
 mod intake;
@@ -16,8 +17,10 @@ mod rebalances;
 mod rejoining;
 mod status;
 mod surveys;
+mod suspects;
 #[cfg(test)]
 mod tests;
+mod writes;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -28,13 +31,14 @@ use slab::Slab;
 pub(crate) use self::commands::{Command, ParkOrder};
 use self::commits::Commits;
 pub(crate) use self::messages::{Action, ConsumerFacts, Ended, Event, Surroundings};
-use self::outcomes::PendingWrite;
 use self::rebalances::{Answering, Group};
 use self::status::Logs;
 use self::surveys::Surveys;
+use self::suspects::Search;
+use self::writes::PendingWrite;
 use super::fetching::Fetcher;
 use super::lanes::Lanes;
-use super::partitions::{LaneKeyFn, Partitions};
+use super::partitions::{Partitions, Sorters};
 use super::policy::Policy;
 use super::scheduler::Scheduler;
 use super::task::Task;
@@ -47,19 +51,24 @@ const TICK: Duration = Duration::from_millis(250);
 
 pub(crate) struct Session {
     settings: Settings,
-    lane_key: Option<LaneKeyFn>,
+    sorters: Sorters,
     group: Group,
     surveys: Surveys,
     partitions: Partitions,
     fetcher: Fetcher,
     lanes: Lanes<Task>,
     scheduler: Scheduler,
+    /// How many slots the pool was last told to use.
+    slots: usize,
+    search: Search,
     policy: Policy,
     commits: Commits,
     store: StoreState,
     /// The partitions that wait on a condition, which `poll` checks. Usually there are none.
     watched: BTreeSet<PartitionId>,
     buffered_bytes: usize,
+    /// Those of the tasks from tenants' backlogs, which the store limits. They take no room from fresh records.
+    backlog_bytes: usize,
     /// The partition that the last round of reads began with.
     first_to_read: usize,
     next_tick: Instant,
@@ -85,26 +94,34 @@ struct StoreState {
     /// The limit that it was last given.
     replay_limit: usize,
     is_full: bool,
+    is_full_of_deferred: bool,
+    /// Whether a lane has lost its last deferred entry since the last tick.
+    has_freed_lanes: bool,
+    /// What it was last told.
+    is_holding_back: bool,
     has_failed: bool,
     /// At the last tick.
     was_empty: bool,
 }
 
 impl Session {
-    pub(crate) fn new(settings: Settings, lane_key: Option<LaneKeyFn>, now: Instant) -> Self {
+    pub(crate) fn new(settings: Settings, sorters: Sorters, now: Instant) -> Self {
         Self {
-            lane_key,
+            sorters,
             group: Group::new(now, None),
             surveys: Surveys::new(&settings, now),
             partitions: Partitions::default(),
             fetcher: Fetcher::new(settings.fetches, now),
             lanes: Lanes::new(),
             scheduler: Scheduler::new(&settings, now),
+            slots: settings.concurrency,
+            search: Search::default(),
             policy: Policy::new(&settings),
             commits: Commits::new(&settings, now),
             store: StoreState::default(),
             watched: BTreeSet::new(),
             buffered_bytes: 0,
+            backlog_bytes: 0,
             first_to_read: 0,
             next_tick: now,
             stop_deadline: None,
@@ -124,6 +141,11 @@ impl Session {
         if let Err(error) = self.route(now, event, outside) {
             self.fail(now, error);
         }
+    }
+
+    /// Takes the jobs, or the records of batches, that wait in the pool for a slot. It comes before their reports.
+    pub(crate) fn handle_queued(&mut self, queued: usize) {
+        self.scheduler.note_queued(queued);
     }
 
     /// Does what the events so far and the time call for.
@@ -225,6 +247,13 @@ impl Session {
                     self.lanes.set_blocked(LaneKey(lane), blocked);
                 }
             }
+            StoreEvent::Deferred(lanes) => {
+                for (lane, has_deferred) in lanes {
+                    self.lanes.set_deferred(LaneKey(lane), has_deferred);
+                    self.store.has_freed_lanes |= !has_deferred;
+                }
+            }
+            StoreEvent::FullOfDeferred(is_full) => self.note_room_to_defer(now, is_full),
             StoreEvent::Restored(assignment, restored) => self.take_restored(&assignment, restored),
             StoreEvent::WantsCommit => self.commit_soon(),
             StoreEvent::CopyRewritten { left_out: 0 } => tracing::info!("the topic copy is whole again"),
@@ -247,9 +276,12 @@ impl Session {
 
     fn tick(&mut self, now: Instant, outside: &impl Surroundings) -> Result<(), Error> {
         self.return_paused_replays();
+        self.review_search(now);
+        self.review_flows(now);
         if self.settings.drain_only {
             // A tick's delay lets a command that watches the replays see the last one succeed.
-            let is_empty = outside.dead_letters().total() == 0;
+            let entries = outside.dead_letters();
+            let is_empty = entries.total() + entries.deferred == 0;
             if is_empty && self.store.was_empty && !self.is_stopping() {
                 tracing::info!("the dead-letter store is drained");
                 self.stop(now);
@@ -263,6 +295,20 @@ impl Session {
         self.survey_if_due(now);
         self.subscribe_if_due(outside);
         Ok(())
+    }
+
+    fn review_flows(&mut self, now: Instant) {
+        if self.scheduler.has_tenants() || self.store.has_freed_lanes {
+            self.store.has_freed_lanes = false;
+            self.sweep(now);
+        }
+        let has_troubled_tenants = self.scheduler.review_tenants(now);
+        let is_holding_back =
+            has_troubled_tenants || self.scheduler.paused || self.scheduler.tripped().len() > 0;
+        if is_holding_back != self.store.is_holding_back {
+            self.store.is_holding_back = is_holding_back;
+            self.ask_store(StoreRequest::HoldingBack(is_holding_back));
+        }
     }
 
     /// Stops as gracefully as the trouble allows. The first error is the worker's result.
@@ -288,7 +334,7 @@ impl Session {
 
     fn meet(&mut self, name: &TopicPartition) -> PartitionId {
         let id = self.partitions.meet(name);
-        self.scheduler.add(id.flow());
+        self.scheduler.add(id);
         id
     }
 

@@ -3,32 +3,19 @@
 use std::time::Instant;
 
 use super::{Action, Session};
-use crate::config::Ordering;
 use crate::engine::lanes::Queue;
 use crate::engine::partitions::Phase;
 use crate::engine::policy::Verdict;
-use crate::engine::scheduler::Stage;
+use crate::engine::scheduler::{Blame, FlowId, Stage, Symptom};
 use crate::engine::task::{Origin, Task};
-use crate::engine::{
-    End, EntryChange, LaneId, LaneKey, PartitionId, ReplayAccess, Report, StoreRequest, Ticket,
-};
+use crate::engine::{End, EntryChange, LaneId, PartitionId, ReplayAccess, Report, StoreRequest};
 use crate::model::{Failed, Next};
-
-/// A task whose change is on its way to the store.
-#[derive(Debug)]
-pub(super) struct PendingWrite {
-    pub(super) lane: LaneId,
-    pub(super) task: Task,
-    change: EntryChange,
-    /// The lane in which it is a setback, if it is one.
-    setback: Option<LaneKey>,
-}
 
 impl Session {
     pub(crate) fn handle_report(&mut self, now: Instant, report: Report) {
         let (lane, id) = (report.lane, self.lanes.partition(report.lane));
         let took = now.saturating_duration_since(self.lanes.out_since(lane));
-        if self.scheduler.note_report(id.flow(), took, &report) {
+        if self.scheduler.note_report(now, self.lanes.sent_mut(lane), id, took, &report) {
             self.actions.push_back(Action::Recall);
         }
         let isolation = self.scheduler.isolation.take_if(|isolation| isolation.lane == lane);
@@ -37,7 +24,7 @@ impl Session {
 
         for _ in 0..report.succeeded {
             let task = self.lanes.pop_succeeded(lane);
-            self.succeed(id, lane, task);
+            self.succeed(now, id, lane, task);
         }
         if let Some(end) = report.end {
             self.end_job(now, id, lane, end);
@@ -48,39 +35,6 @@ impl Session {
         // count of the record's deaths, and it would get to kill the process three more times.
         if let Some(record) = marked {
             self.ask_store(StoreRequest::Unmark(record));
-        }
-    }
-
-    /// The store has answered a write. It is `durable` unless its partition was released first.
-    pub(super) fn take_written(&mut self, ticket: Ticket, durable: bool) {
-        let PendingWrite { lane, task, change, setback } = self.store.writes.remove(ticket.0);
-        if let Some(key) = setback
-            && let Some(setbacks @ 2..) = self.store.setbacks.remove(&key)
-        {
-            self.store.setbacks.insert(key, setbacks - 1);
-        }
-        let id = self.lanes.partition(lane);
-        self.partitions[id].writes -= 1;
-        self.lanes.end_write(lane);
-        if durable {
-            match change {
-                EntryChange::Park { .. } if task.replay() > 0 => self.counts.replays_failed += 1,
-                EntryChange::Park { .. } => self.counts.parked += 1,
-                EntryChange::Hold => self.counts.held += 1,
-                EntryChange::Remove => self.counts.replayed += 1,
-                EntryChange::Return { .. } => {}
-            }
-            self.finish(id, &task);
-        }
-        self.dismiss(id, task);
-        self.advance(lane);
-    }
-
-    /// The store has failed and the worker is stopping, so no write is worth waiting for.
-    pub(super) fn abandon_writes(&mut self) {
-        let tickets: Vec<_> = self.store.writes.iter().map(|(ticket, _)| Ticket(ticket)).collect();
-        for ticket in tickets {
-            self.take_written(ticket, false);
         }
     }
 
@@ -99,47 +53,10 @@ impl Session {
         }
     }
 
-    /// Lets go of a task with no outcome. A fresh record stays unfinished, and an entry returns to the store.
-    pub(super) fn abandon(&mut self, lane: LaneId, task: Task) {
-        if task.is_fresh() {
-            self.dismiss(self.lanes.partition(lane), task);
-        } else {
-            let calls = task.calls;
-            self.write(lane, task, EntryChange::Return { calls });
-        }
-    }
-
-    pub(super) fn write(&mut self, lane: LaneId, task: Task, change: EntryChange) {
-        let is_setback =
-            self.settings.is_strict() && !task.is_fresh() && !matches!(change, EntryChange::Remove);
-        let setback = task.key.filter(|_| is_setback);
-        self.send_write(lane, task, change, setback);
-        if let Some(key) = setback {
-            *self.store.setbacks.entry(key).or_default() += 1;
-            // The entries that came behind it must not overtake it.
-            for task in self.lanes.take_waiting(lane, Queue::Stored) {
-                self.abandon(lane, task);
-            }
-        }
-    }
-
-    fn send_write(&mut self, lane: LaneId, task: Task, change: EntryChange, setback: Option<LaneKey>) {
-        let partition = &mut self.partitions[self.lanes.partition(lane)];
-        partition.writes += 1;
-        self.lanes.begin_write(lane);
-        let record = task.record.clone();
-        // An entry is stored under its key's lane whatever the ordering, which a later run may change.
-        let stored_lane = match self.settings.ordering {
-            Ordering::Key | Ordering::StrictKey => self.lanes.key(lane),
-            Ordering::None | Ordering::Partition => partition.key_lane(&record, self.lane_key.as_ref()),
-        };
-        let ticket =
-            Ticket(self.store.writes.insert(PendingWrite { lane, task, change: change.clone(), setback }));
-        self.ask_store(StoreRequest::Write { ticket, record, lane: stored_lane, change });
-    }
-
-    fn succeed(&mut self, id: PartitionId, lane: LaneId, task: Task) {
-        self.scheduler.breaker.note_success(id.flow(), self.lanes.job_number(lane));
+    fn succeed(&mut self, now: Instant, id: PartitionId, lane: LaneId, task: Task) {
+        self.scheduler.count_outcome(now, task.flow, None);
+        self.scheduler.note_success(now, self.lanes.sent(lane), task.flow);
+        self.lanes.set_timed_out(lane, false);
         if task.is_fresh() {
             self.counts.succeeded += 1;
             self.finish(id, &task);
@@ -153,7 +70,7 @@ impl Session {
     }
 
     /// Lets the commit pass a record, unless it is from an earlier assignment.
-    fn finish(&mut self, id: PartitionId, task: &Task) {
+    pub(super) fn finish(&mut self, id: PartitionId, task: &Task) {
         let partition = &mut self.partitions[id];
         if let Origin::Log { claim, assignment } = task.origin
             && assignment == partition.assignment
@@ -166,80 +83,122 @@ impl Session {
 
     fn end_job(&mut self, now: Instant, id: PartitionId, lane: LaneId, end: End) {
         let (queue, left) = self.lanes.end_job(lane);
+        self.partitions[id].jobs -= 1;
         let together = matches!(end, End::FailedTogether(_));
-        let mut tripped = false;
+        let keeps_its_place = matches!(end, End::Returned) && self.lanes.sent(lane).keeps_its_place(left);
+        let mut tripped = None;
         if left > 0 && !self.may_run(now, id, &self.lanes.tasks(lane, queue)[0]) {
             for task in self.lanes.tasks_mut(lane, queue).drain(..left).collect::<Vec<_>>() {
                 self.abandon(lane, task);
             }
         } else if let End::Failed(failed) | End::FailedTogether(failed) = end {
-            tripped = self.retry_or_park(now, lane, queue, failed, together);
+            tripped = self.retry_or_park(now, lane, queue, &failed, together);
         }
-        self.advance(lane);
+        self.advance_to(lane, keeps_its_place);
         // Not before the lane has moved on: tripping may close the lane, and its id would then be another's.
-        if tripped {
-            self.trip();
+        if let Some(flow) = tripped {
+            self.trip(id, flow);
         }
     }
 
-    /// Retries or parks the first task of a queue. Returns whether its failure tripped the breaker.
+    /// Retries or parks the first task of a queue. Returns the flow whose breaker it has tripped, if any.
     fn retry_or_park(
         &mut self,
         now: Instant,
         lane: LaneId,
         queue: Queue,
-        failed: Failed,
+        failed: &Failed,
         together: bool,
-    ) -> bool {
+    ) -> Option<FlowId> {
         self.disband(now, lane);
-        let (id, Failed { next, error }) = (self.lanes.partition(lane), failed);
         let mut task = self.lanes.tasks_mut(lane, queue).pop_front().expect("the task that failed");
-        let is_evidence = task.note_evidence(together) && task.is_fresh() && next != Next::GiveUp;
-        let tripped = is_evidence
-            && self.scheduler.breaker.note_failure(
-                now,
-                id.flow(),
-                self.lanes.key(lane),
-                self.lanes.job_number(lane),
-            );
-        let added = task.note_failure(&error);
-        self.add_bytes(id, added);
-
-        let verdict = if !self.is_tripped(id) || !task.is_fresh() {
-            task.spent += 1;
-            self.policy.judge(now, next, task.spent, task.replay())
-        } else if self.scheduler.breaker.take_drain(now) {
-            self.policy.park(now, next, 0)
-        } else {
-            self.policy.retry(now, next, task.spent)
+        // It has had its call, and the process lives.
+        task.suspect = false;
+        let (flow, was_tripped) = (task.flow, self.scheduler.is_tripped(task.flow));
+        let verdict = match failed.next {
+            Next::Defer(delay) => self.policy.put_off(delay, task.replay()),
+            _ => self.judge(now, lane, &mut task, failed, together),
         };
+        let (stored, calls) = (!task.is_fresh(), task.calls);
         match verdict {
             Verdict::Retry(delay) => {
-                self.counts.retried += 1;
-                if let Some(skipped) = self.logs.retries.admit(now) {
-                    // The error is the user's text. `?` escapes what would break a line or steer a terminal.
-                    let (record, attempt) = (task.record.id(), task.calls);
-                    tracing::warn!(%record, attempt, ?error, ?delay, skipped, "a call failed, and will be retried");
-                }
                 self.lanes.tasks_mut(lane, queue).push_front(task);
                 self.lanes.back_off(lane, now + delay);
             }
             Verdict::Park(delay) => {
-                let (calls, errors) = (task.calls, *task.errors.clone().expect("the failure was just noted"));
-                let stored = !task.is_fresh();
+                let errors = *task.errors.clone().expect("the failure was just noted");
                 self.write(lane, task, EntryChange::Park { stored, calls, errors, delay });
             }
+            Verdict::Postpone(delay) => {
+                self.write(lane, task, EntryChange::Postpone { stored, calls, delay })
+            }
         }
-        tripped
+        let has_tripped = !was_tripped && self.scheduler.is_tripped(flow);
+        if has_tripped && self.scheduler.has_tenants() {
+            self.log_tripped_tenant(now, flow, &failed.error);
+        }
+        // A job of several records would go on calling a tenant that has asked for quiet.
+        if matches!(failed.next, Next::RetryAfter(_))
+            && self.scheduler.has_tenants()
+            && self.settings.batch == 1
+        {
+            self.actions.push_back(Action::Recall);
+        }
+        has_tripped.then_some(flow)
     }
 
-    fn trip(&mut self) {
-        self.actions.push_back(Action::Recall);
-        let tripped: Vec<_> = self.partitions.ids().filter(|&id| self.is_tripped(id)).collect();
-        for &id in &tripped {
-            self.watched.insert(id);
-            self.update_replay_access(id);
+    fn judge(
+        &mut self,
+        now: Instant,
+        lane: LaneId,
+        task: &mut Task,
+        failed: &Failed,
+        together: bool,
+    ) -> Verdict {
+        let (Failed { next, error }, sent) = (failed, *self.lanes.sent(lane));
+        self.scheduler.count_outcome(now, task.flow, Some(failed));
+        self.lanes.set_timed_out(lane, *next == Next::TimedOut);
+        // A replay has failed before, so its failure says nothing of the downstream.
+        let is_new = task.is_fresh() || (task.is_deferred() && self.scheduler.has_tenants());
+        let blame = if is_new && next.may_be_outage() {
+            // A tenant's own breaker must hear of it whatever the adaptive limit thinks.
+            let is_evidence =
+                (!sent.met_overload || self.scheduler.has_tenants()) && task.note_evidence(together);
+            let symptom = Symptom { flow: task.flow, lane: self.lanes.key(lane), next: *next, is_evidence };
+            self.scheduler.note_failure(now, &sent, symptom)
+        } else {
+            Blame::Record
+        };
+        let added = task.note_failure(error);
+        self.count_bytes(self.lanes.partition(lane), task, added.cast_signed());
+
+        let verdict = match blame {
+            Blame::Record if !(is_new && sent.met_overload) => {
+                task.spent += 1;
+                self.policy.judge(now, *next, task.spent, task.replay())
+            }
+            Blame::Record | Blame::Downstream => self.policy.retry(now, *next, task.spent),
+            Blame::Undecided => self.policy.park(now, *next, 0),
+        };
+        if let Verdict::Retry(delay) = verdict {
+            self.counts.retried += 1;
+            if let Some(skipped) = self.logs.retries.admit(now) {
+                // The error is the user's text. `?` escapes what would break a line or steer a terminal.
+                let (record, attempt) = (task.record.id(), task.calls);
+                tracing::warn!(%record, attempt, ?error, ?delay, skipped, "a call failed, and will be retried");
+            }
         }
-        self.drop_waiting(&tripped, &[Queue::Stored]);
+        verdict
+    }
+
+    fn trip(&mut self, id: PartitionId, flow: FlowId) {
+        if self.scheduler.own_flow(id) != Some(flow) {
+            return;
+        }
+        self.end_search("the calls fail, which explains why there was no progress");
+        self.actions.push_back(Action::Recall);
+        self.watched.insert(id);
+        self.update_replay_access(id);
+        self.drop_waiting(&[id], &[Queue::Stored]);
     }
 }

@@ -75,7 +75,7 @@ impl Session {
         partition.remembered = None;
         let assignment = Assignment { partition: name, number: partition.assignment };
         self.partitions.assigned += 1;
-        self.scheduler.open(id.flow());
+        self.scheduler.open(id);
         self.ask_store(StoreRequest::Assign { assignment, start, log });
         self.remember_commit(id);
         self.partitions[id].accepted.clone()
@@ -83,7 +83,7 @@ impl Session {
 
     /// The partition's dead letters are in place, so its records can be read.
     pub(super) fn take_restored(&mut self, assignment: &Assignment, restored: Restored) {
-        let Restored { parked_until, suspects } = restored;
+        let Restored { parked_until, has_deferred, further_crashes, suspects } = restored;
         let id = self.meet(&assignment.partition);
         let partition = &mut self.partitions[id];
         if partition.phase != Phase::Restoring || partition.assignment != assignment.number {
@@ -92,12 +92,13 @@ impl Session {
         partition.phase = Phase::Active;
         partition.suspects = suspects;
         partition.parked_until = parked_until;
-        partition.catch_up = parked_until.filter(|_| self.settings.is_strict());
+        partition.catch_up = parked_until.filter(|_| self.settings.is_strict() || has_deferred);
         self.watched.insert(id);
         self.update_replay_access(id);
         if suspects > 0 {
+            self.search.allow(further_crashes);
             let partition = &assignment.partition;
-            tracing::warn!(%partition, suspects, "the process has died repeatedly with no progress here; the next records run alone");
+            tracing::warn!(%partition, suspects, "the process has died repeatedly with no progress here; the next records run alone for a while, which `pawl resume` ends");
         }
     }
 
@@ -150,8 +151,11 @@ impl Session {
                 partition.catch_up = None;
             }
             // With nothing left to probe with, no success could ever close its breaker.
-            if self.scheduler.is_idle(id.flow()) && self.is_tripped(id) && !self.lanes.has_retry_in(id) {
-                self.scheduler.breaker.forget(id.flow());
+            if let Some(flow) = self.scheduler.own_flow(id).filter(|_| self.is_tripped(id))
+                && self.scheduler.is_idle(flow)
+                && !self.lanes.has_retry_in(id)
+            {
+                self.scheduler.forget_failures(flow);
             }
             self.update_replay_access(id);
             if self.partitions[id].replays == ReplayAccess::Paused {
@@ -194,14 +198,16 @@ impl Session {
     }
 
     fn halt(&mut self, id: PartitionId) {
-        self.scheduler.breaker.forget(id.flow());
+        if let Some(flow) = self.scheduler.own_flow(id) {
+            self.scheduler.forget_failures(flow);
+        }
         self.watched.insert(id);
         self.update_replay_access(id);
         self.actions.push_back(Action::Interrupt(id));
     }
 
     fn check_drain(&mut self, now: Instant, id: PartitionId) {
-        let is_drained = self.scheduler.jobs_out_of(id.flow()) + self.partitions[id].writes == 0;
+        let is_drained = self.partitions[id].jobs + self.partitions[id].writes == 0;
         if let Phase::Draining { deadline } = self.partitions[id].phase
             && (is_drained || now >= deadline)
         {

@@ -5,10 +5,11 @@ use std::time::Instant;
 use super::{Session, Surroundings};
 use crate::engine::lanes::Queue;
 use crate::engine::partitions::Phase;
+use crate::engine::scheduler::FlowId;
 use crate::engine::task::{Origin, Task};
 use crate::engine::{Absence, PartitionId, Rebalance};
 use crate::model::{RecordId, Throttle, TopicPartition};
-use crate::status::{PartitionState, PartitionStatus, Status, Unfinished};
+use crate::status::{PartitionState, PartitionStatus, Status, Tenants, Unfinished};
 
 /// Keeps each kind of line that can repeat from flooding the log.
 #[derive(Debug)]
@@ -18,14 +19,17 @@ pub(super) struct Logs {
     pub(super) listings: Throttle,
     outages: Throttle,
     fullness: Throttle,
+    backlogs: Throttle,
+    tenants: Throttle,
     /// Whether the last line about the breaker said that it had opened.
     in_outage: bool,
 }
 
 impl Logs {
     pub(super) fn new() -> Self {
-        let [retries, commit_failures, listings, outages, fullness] = [5, 1, 1, 4, 2].map(Throttle::new);
-        Self { retries, commit_failures, listings, outages, fullness, in_outage: false }
+        let [retries, commit_failures, listings, outages, fullness, backlogs, tenants] =
+            [5, 1, 1, 4, 2, 1, 5].map(Throttle::new);
+        Self { retries, commit_failures, listings, outages, fullness, backlogs, tenants, in_outage: false }
     }
 }
 
@@ -41,17 +45,23 @@ impl Session {
             group: self.settings.group.clone(),
             paused: self.scheduler.paused,
             stopping: self.is_stopping(),
-            outage: self.scheduler.breaker.is_announced(),
+            outage: self.scheduler.is_outage_announced(),
+            isolating: self.search.is_on(),
             commits_failing: self.commits.is_failing(),
             store_full: self.store.is_full,
-            concurrency: self.scheduler.concurrency,
+            concurrency: self.scheduler.concurrency(),
+            adaptive_limit: self.scheduler.adaptive_limit(),
             rate_limit: self.scheduler.rate_limit(),
             running: 0,
             buffered_records: self.partitions.ids().map(|id| self.partitions[id].tasks).sum(),
-            buffered_bytes: self.buffered_bytes,
+            buffered_bytes: self.buffered_bytes + self.backlog_bytes,
             counts: self.counts,
             dead_letters: outside.dead_letters(),
             partitions,
+            tenants: self.scheduler.has_tenants().then(|| Tenants {
+                backlog_in_kafka: self.is_backlog_in_kafka(),
+                ..self.scheduler.tenant_status(now, outside.backlogs())
+            }),
         }
     }
 
@@ -61,17 +71,20 @@ impl Session {
     }
 
     pub(super) fn log_outage(&mut self, now: Instant) {
-        let breaker = &self.scheduler.breaker;
-        if breaker.is_announced() == self.logs.in_outage {
+        if self.scheduler.is_outage_announced() == self.logs.in_outage {
             return;
         }
-        self.logs.in_outage = breaker.is_announced();
+        self.logs.in_outage = !self.logs.in_outage;
         if self.logs.in_outage && self.logs.outages.admit(now).is_some() {
+            let tripped = self.scheduler.tripped().len();
+            let (tenants, partitions) =
+                if self.scheduler.has_tenants() { (Some(tripped), None) } else { (None, Some(tripped)) };
             tracing::error!(
-                partitions = breaker.tripped(),
+                partitions,
+                tenants,
                 "every call fails, so the circuit breaker has opened; only probes run"
             );
-        } else if breaker.closed_by_success && self.logs.outages.admit(now).is_some() {
+        } else if self.scheduler.was_closed_by_success() && self.logs.outages.admit(now).is_some() {
             tracing::info!("the circuit breaker has closed");
         }
     }
@@ -87,6 +100,23 @@ impl Session {
                  raise dead_letters.max_bytes"
             ),
             None => tracing::info!("the dead-letter store has room again"),
+        }
+    }
+
+    pub(super) fn note_room_to_defer(&mut self, now: Instant, is_full: bool) {
+        self.store.is_full_of_deferred = is_full;
+        if is_full && self.settings.defers && self.logs.backlogs.admit(now).is_some() {
+            tracing::warn!(
+                "the store takes no more deferred records, so backlogs stay in Kafka and can delay other tenants; they \
+                 may fill half of dead_letters.max_bytes"
+            );
+        }
+    }
+
+    pub(super) fn log_tripped_tenant(&mut self, now: Instant, flow: FlowId, error: &str) {
+        if let Some(skipped) = self.logs.tenants.admit(now) {
+            let tenant = self.scheduler.tenant_name(flow).map_or("", |name| name);
+            tracing::warn!(?tenant, ?error, skipped, "a tenant's calls fail, so only its probes run");
         }
     }
 

@@ -113,7 +113,7 @@ impl Record {
     }
 
     /// Whether the record comes from the dead-letter store: it failed before or, on attempt 1, was held behind
-    /// an earlier record of its key.
+    /// an earlier record of its key or deferred.
     pub fn is_replay(&self) -> bool {
         self.replay
     }

@@ -6,20 +6,27 @@
  * @typedef {{offset: number, age: Duration, attempts: number, error: ?string}} Unfinished
  * @typedef {{topic: string, partition: number, state: string, committed: ?number, start: ?number, end: ?number,
  *   oldest: ?Unfinished}} Partition
- * @typedef {{waiting: number, held: number, exhausted: number, bytes: number}} Tally
+ * @typedef {{waiting: number, held: number, exhausted: number, deferred?: number, bytes: number}} Tally
  * @typedef {{succeeded: number, retried: number, parked: number, held: number, replayed: number,
- *   replays_failed: number, rebalances: number}} Counts
+ *   replays_failed: number, deferred_succeeded?: number, rebalances: number}} Counts
+ * @typedef {{name: string, state: "paused" | "failing" | "limited" | "behind" | "busy", running: number,
+ *   buffered: number, deferred: number, succeeded: number, concurrency: ?number, quiet_for: ?Duration,
+ *   error: ?string}} Tenant
+ * @typedef {{paused: number, failing: number, limited: number, behind: number, busy: number,
+ *   backlog_in_kafka: boolean, listed: Tenant[]}} Tenants
  * @typedef {{group: string, paused: boolean, stopping: boolean, outage: boolean, commits_failing: boolean,
  *   store_full: boolean, concurrency: number, rate_limit: ?number, running: number, buffered_records: number,
- *   buffered_bytes: number, counts: Counts, dead_letters: Tally, partitions: Partition[]}} Status
+ *   buffered_bytes: number, counts: Counts, dead_letters: Tally, partitions: Partition[], isolating: boolean,
+ *   adaptive_limit?: number, tenants?: Tenants}} Status
  * @typedef {{id: string, topic: string, partition: number, offset: number, key: ?Data,
- *   state: "waiting" | "held" | "exhausted", running: boolean, attempts: number, replays: number, error: string,
- *   parked_at: string, due_at: ?string, behind: ?string}} Entry
+ *   state: "waiting" | "held" | "exhausted" | "deferred", running: boolean, attempts: number, replays: number,
+ *   error: string, tenant?: string, parked_at: string, due_at: ?string, behind: ?string}} Entry
  * @typedef {Entry & {value: ?Data, headers: {name: Data, value: ?Data}[], correction: ?{value: ?Data},
  *   first_error: string}} Letter
  * @typedef {Tally & {error: string}} Kind
  * @typedef {{id: string, outcome: string, attempts: number, releases: number}} Change
- * @typedef {{ids?: string[], key?: string, error?: string, kind?: string, state?: string, all?: boolean}} Filter
+ * @typedef {{ids?: string[], key?: string, tenant?: string, error?: string, kind?: string, state?: string,
+ *   all?: boolean}} Filter
  * @typedef {{status: Status, stats: {groups: Kind[]},
  *   found: {entries: Entry[], elsewhere: string[], discarded: string[]},
  *   entries: {items: Entry[], next: ?string}, letters: {items: Letter[]},

@@ -33,7 +33,7 @@ export async function openDetail(id) {
 
 /** @param {Entry} entry */
 export function stateBadge({ running, state }) {
-  const tone = { exhausted: "bad", waiting: "warn", held: "soft" }[state];
+  const tone = { exhausted: "bad", waiting: "warn", held: "soft", deferred: "info" }[state];
   return running ? make("span.badge.info", "replaying") : make(`span.badge.${tone}`, state);
 }
 
@@ -77,6 +77,7 @@ function describe(letter) {
   const facts = [
     ["State", stateBadge(letter)],
     ["Key", make("span.mono", clip(text(letter.key, "none")))],
+    ["Tenant", letter.tenant ?? null],
     ["Calls", `${letter.attempts}, with ${count(letter.replays, "replay")}`],
     ["Parked", when(letter.parked_at)],
     ["Next replay", letter.due_at && when(letter.due_at)],

@@ -12,7 +12,7 @@ const PAGE = 15;
 const KINDS_SHOWN = 100;
 const IDS_IN_A_REQUEST = 1000;
 const DONE = ["scheduled", "held", "discarded"];
-const STATES = /** @type {const} */ (["exhausted", "waiting", "held"]);
+const STATES = /** @type {const} */ (["exhausted", "waiting", "held", "deferred"]);
 
 /** @type {Kind[]} */
 let kinds = [];
@@ -105,7 +105,7 @@ function filter() {
 }
 
 /** @param {Tally[]} tallies @param {keyof Tally} field */
-const sum = (tallies, field) => tallies.reduce((total, tally) => total + tally[field], 0);
+const sum = (tallies, field) => tallies.reduce((total, tally) => total + (tally[field] ?? 0), 0);
 
 /** @param {Tally[]} tallies */
 const total = (tallies) => STATES.reduce((entries, state) => entries + sum(tallies, state), 0);
@@ -162,7 +162,10 @@ function kindButton(error) {
   const states = STATES.filter((state) => sum(tallies, state)).map(
     (state) => `${whole(sum(tallies, state))} ${state}`,
   );
-  const name = error === undefined ? "All errors" : error || "Held, never called";
+  const name =
+    error === undefined
+      ? "All errors"
+      : error || (filter().state === "deferred" ? "Deferred" : "Held, never called");
   const button = make(
     "button.kind",
     make("span", name),

@@ -26,7 +26,8 @@ const FILES: &[(&str, &str)] = files![
     "dom.js",
     "format.js",
     "letters.js",
-    "overview.js"
+    "overview.js",
+    "tenants.js"
 ];
 
 /// The page may be at `/prefix` with no slash, behind any proxy, where no relative path leads to its files. So

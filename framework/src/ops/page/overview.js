@@ -4,6 +4,7 @@ import { ask } from "./api.js";
 import { Chart } from "./chart.js";
 import { byId, confirm, idOf, make, notify, on, patch, setText, terms } from "./dom.js";
 import { count, place, size, span, whole } from "./format.js";
+import { showTenants, tenantName } from "./tenants.js";
 
 /**
  * @import {Counts, Partition, Status} from "./api.js"
@@ -36,9 +37,10 @@ export function showStatus(status) {
   setText("pause", status.paused ? "Resume" : "Pause");
   byId("pause").hidden = false;
   showVerdict(...judge(status));
+  showTenants(status.tenants);
   showPartitions();
   const levels = terms([
-    ["Running", `${whole(status.running)} of ${whole(status.concurrency)}`],
+    ["Running", `${whole(status.running)} of ${whole(status.adaptive_limit ?? status.concurrency)}`],
     ["Buffered", `${whole(status.buffered_records)} · ${size(status.buffered_bytes)}`],
     ["Rate limit", status.rate_limit === null ? "none" : `${status.rate_limit}/s`],
     ["Succeeded", whole(done(status.counts))],
@@ -113,6 +115,12 @@ function judge(status) {
       "Kafka is away or refuses them. Nothing is lost, but a restart would repeat records.",
     ];
   if (status.paused) return ["warn", "Paused", "No calls or replays start until it is resumed."];
+  if (status.isolating)
+    return [
+      "warn",
+      "Isolating",
+      "The process keeps dying, so records run alone for a while. `pawl resume` ends that.",
+    ];
   if (status.outage)
     return [
       "bad",
@@ -121,6 +129,11 @@ function judge(status) {
     ];
   if (status.partitions.length === 0)
     return ["warn", "No partitions", "It is joining, or the group has more workers than partitions."];
+  const failing = status.tenants?.listed.find(({ state }) => state === "failing");
+  if (status.tenants && failing) {
+    const others = status.tenants.failing > 1 ? ` and ${count(status.tenants.failing - 1, "other")}` : "";
+    return ["warn", "Tenant outage", `The calls of ${tenantName(failing.name)}${others} fail or hang.`];
+  }
 
   const [first, last] = [samples[0], samples[samples.length - 1]];
   const seconds = Math.max(last.at - first.at, 1);
@@ -215,4 +228,4 @@ const ageOf = (partition) => partition.oldest?.age.secs ?? 0;
 const isSlow = (partition) => ageOf(partition) >= SLOW_SECONDS;
 
 /** @param {Counts} counts */
-const done = (counts) => counts.succeeded + counts.replayed;
+const done = (counts) => counts.succeeded + counts.replayed + (counts.deferred_succeeded ?? 0);

@@ -103,6 +103,11 @@ impl Worker {
                 }
             }
             Action::SetConcurrency(concurrency) => {
+                if outside.plan.settings.adaptive
+                    && self.pool.concurrency != outside.plan.settings.concurrency
+                {
+                    outside.reach(Rare::AdaptiveLimitMoved);
+                }
                 self.pool.concurrency = concurrency;
                 self.most_concurrency = self.most_concurrency.max(concurrency);
             }
@@ -115,8 +120,16 @@ impl Worker {
                 self.writes.push((*ticket, record.partition() as usize));
                 match change {
                     EntryChange::Hold => outside.reach(Rare::Hold),
+                    EntryChange::Defer => outside.reach(Rare::Deferral),
+                    EntryChange::Postpone { stored: false, .. } => outside.reach(Rare::Postponement),
                     EntryChange::Park { stored: false, .. } => {}
-                    EntryChange::Park { .. } | EntryChange::Remove | EntryChange::Return { .. } => {
+                    _ if let Some(place) = self.deferred_out.iter().position(|id| *id == record.id()) => {
+                        self.deferred_out.swap_remove(place);
+                        if matches!(change, EntryChange::Return { .. }) {
+                            outside.reach(Rare::DeferredGivenBack);
+                        }
+                    }
+                    _ => {
                         let place = self.replays_out.iter().position(|(id, ..)| *id == record.id());
                         let (.., follows) = self.replays_out.swap_remove(place.expect("it was handed out"));
                         if follows && matches!(change, EntryChange::Return { .. }) {

@@ -5,7 +5,7 @@ mod consumer;
 mod notifier;
 mod store;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,15 +17,18 @@ use super::outside::{Outside, TOPIC};
 use super::pool::{Killed, Pool};
 use crate::dead_letters::tables::Memory;
 use crate::engine::{
-    Backlog, ConsumerFacts, Event, LaneKey, ParkOrder, PartitionId, Session, StoreEvent, Surroundings, Ticket,
+    Backlog, Command, ConsumerFacts, Event, LaneKey, ParkOrder, PartitionId, Session, Sorters, Steer,
+    StoreEvent, Surroundings, Ticket,
 };
-use crate::model::{Commit, Error, LogId, RecordId, TopicPartition};
+use crate::model::{Commit, Error, LogId, Record, RecordId, Tenant, TopicPartition};
 use crate::status::{DeadLetterCounts, PartitionState, Status};
 
 /// The most records in one read.
 const READ: usize = 8;
 /// More than any record of the simulation counts for in the buffer, with its errors.
 const RECORD_BYTES: usize = 420;
+/// The same with tenants, where a record may bring a new one.
+const RECORD_BYTES_WITH_TENANT: usize = 1200;
 
 pub(super) struct Worker {
     pub(super) pid: Pid,
@@ -46,6 +49,7 @@ pub(super) struct Worker {
     most_concurrency: usize,
     /// The entries that the session has, each with the lane whose slot it shares, and whether it follows another.
     replays_out: Vec<(RecordId, Option<LaneKey>, bool)>,
+    deferred_out: Vec<RecordId>,
     peaks: [usize; 3],
 }
 
@@ -68,6 +72,7 @@ struct View<'a>(&'a Outside, Pid, &'a Consumer, &'a Store);
 impl Worker {
     pub(super) fn start(outside: &mut Outside, pid: Pid, disk: Arc<Memory>) -> Self {
         let settings = outside.plan.settings.clone();
+        let tenant_of = |record: &Record, look_up: &mut dyn FnMut(&[u8])| look_up(record.value().unwrap());
         Self {
             pid,
             store: Store::open(outside, pid, disk),
@@ -81,8 +86,13 @@ impl Worker {
             next_poll: outside.now,
             most_concurrency: settings.concurrency,
             replays_out: Vec::new(),
+            deferred_out: Vec::new(),
             peaks: [0; 3],
-            session: Session::new(settings, None, outside.now),
+            session: Session::new(
+                settings,
+                Sorters { lane: None, tenant: Some(Box::new(tenant_of)) },
+                outside.now,
+            ),
         }
     }
 
@@ -92,6 +102,14 @@ impl Worker {
 
     pub(super) fn tell(&mut self, at: Instant, event: Event) {
         self.inbox.push((at, event));
+    }
+
+    pub(super) fn steer(&mut self, outside: &mut Outside, tenant: u64, steer: Steer) {
+        if self.session.steer_tenant(outside.now, &tenant.to_string(), steer).is_ok() {
+            self.pool.quiet_since.remove(&tenant);
+            self.act(outside);
+            self.wake(outside.now);
+        }
     }
 
     /// Has the driver look at Kafka no later than `at`.
@@ -137,7 +155,7 @@ impl Worker {
     }
 
     pub(super) fn entries(&self) -> u64 {
-        self.store.keeper.entries().counts.lock().totals().total()
+        self.store.entries()
     }
 
     /// Closes the store after a stop. Returns whether nothing was left undone.
@@ -163,6 +181,7 @@ impl Worker {
             let (_, event) = self.inbox.remove(place);
             self.handle(outside, event);
         }
+        self.session.handle_queued(self.pool.queued(now));
         for report in std::mem::take(&mut self.pool.reports) {
             self.session.handle_report(now, report);
         }
@@ -188,6 +207,9 @@ impl Worker {
 
     fn handle(&mut self, outside: &mut Outside, event: Event) {
         outside.trace(format_args!("{} hears {event:?}", self.pid));
+        if matches!(event, Event::Command(Command::RateLimit(_))) {
+            self.pool.most_starts = None;
+        }
         self.session.handle(outside.now, event, &View(outside, self.pid, &self.consumer, &self.store));
         self.act(outside);
     }
@@ -210,6 +232,7 @@ impl Worker {
             StoreEvent::Marked { deaths } => {
                 outside.reach(if *deaths >= 3 { Rare::KillerParked } else { Rare::Isolation })
             }
+            StoreEvent::Due { record, due, .. } if due.deferred => self.deferred_out.push(record.id()),
             StoreEvent::Due { record, lane, due } => {
                 let shared = lane.filter(|_| outside.plan.rules.strict);
                 self.replays_out.push((record.id(), shared, due.follows));
@@ -243,8 +266,13 @@ impl Worker {
         let replays = (self.most_concurrency * settings.batch / 4).max(1);
         let reads = if settings.is_strict() { 1 + self.seen.len() } else { 1 };
         let followers = if settings.is_strict() { settings.max_buffered_bytes / 4 } else { 0 };
-        let bytes =
-            settings.max_buffered_bytes * 101 / 100 + followers + (reads * READ + 2 * replays) * RECORD_BYTES;
+        let record = if settings.tenants.is_some() { RECORD_BYTES_WITH_TENANT } else { RECORD_BYTES };
+        let backlogs = if settings.defers { settings.max_buffered_bytes / 4 + 4 * record } else { 0 };
+        let reads = if settings.defers { 1 + self.seen.len() } else { reads };
+        let bytes = settings.max_buffered_bytes * 101 / 100
+            + followers
+            + backlogs
+            + (reads * READ + 2 * replays) * record;
         let slots: BTreeSet<_> = self.replays_out.iter().map(|(id, lane, _)| lane.ok_or(id)).collect();
         let gauges = [
             (Gauge::Calls, self.pool.running(), self.most_concurrency),
@@ -303,6 +331,10 @@ impl Surroundings for View<'_> {
 
     fn dead_letters(&self) -> DeadLetterCounts {
         DeadLetterCounts::default()
+    }
+
+    fn backlogs(&self) -> BTreeMap<Tenant, u64> {
+        self.3.keeper.entries().counts.lock().backlogs()
     }
 }
 

@@ -127,6 +127,11 @@ impl Store {
         Ok(())
     }
 
+    pub(super) fn entries(&self) -> u64 {
+        let counts = self.keeper.entries().counts.lock().totals();
+        counts.total() + counts.deferred
+    }
+
     pub(super) fn wake_notifier(&mut self, now: Instant) {
         self.notifier.has_news = true;
         self.timeout = Some(now);
@@ -138,7 +143,7 @@ impl Store {
         outside: &mut Outside,
         wanted: impl Fn(Nature) -> Option<Repair>,
     ) {
-        if self.failed || self.keeper.entries().counts.lock().totals().total() == 0 {
+        if self.failed || self.entries() == 0 {
             return;
         }
         if self.unheard_notices == 0 {
@@ -205,8 +210,10 @@ impl Store {
 
     fn note_parked(&mut self, outside: &mut Outside) {
         let entries = self.keeper.entries();
-        let stored = self.parking.extract_if(.., |(_, id)| entries.state(id).unwrap().is_some());
-        stored.for_each(|(record, _)| outside.note(Fact::Parked(record)));
+        self.parking.retain(|(record, id)| {
+            let state = entries.state(id).unwrap();
+            state.inspect(|state| outside.note_stored(*record, state)).is_none()
+        });
     }
 }
 

@@ -33,7 +33,7 @@ impl World {
             return;
         }
         let parked = self.outside.history.facts.iter().filter_map(|(_, fact)| match fact {
-            Fact::Parked(record) => Some(*record),
+            Fact::Parked(record) | Fact::Deferred(record) => Some(*record),
             _ => None,
         });
         for record in parked.collect::<BTreeSet<_>>() {

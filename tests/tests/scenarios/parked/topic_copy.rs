@@ -106,7 +106,6 @@ fn a_long_restore_does_not_hold_up_another_partition() {
     let b = s.worker("b").start();
     let status = b.wait_until("a success", |status| status.counts.succeeded == 1);
     assert!(status.dead_letters.total() < ENTRIES, "partition 1 waited for all entries of partition 0");
-    eprintln!("MARGIN {}", status.dead_letters.total());
     wait_for_entries(&b, ENTRIES);
 }
 

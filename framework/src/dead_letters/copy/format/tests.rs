@@ -10,6 +10,7 @@ const LAYOUT: &[u8] = include_bytes!("../../../../samples/copy-1/layout");
 const FENCE: &[u8] = include_bytes!("../../../../samples/copy-1/fence");
 const SOURCE: &[u8] = include_bytes!("../../../../samples/copy-1/source");
 const ENTRY: &[u8] = include_bytes!("../../../../samples/copy-1/entry");
+const DEFERRED_ENTRY: &[u8] = include_bytes!("../../../../samples/copy-1/deferred-entry");
 
 fn split(sample: &[u8]) -> (&[u8], &[u8]) {
     let end = sample.iter().position(|&byte| byte == b'\n').unwrap();
@@ -62,6 +63,13 @@ fn the_entry_of_version_1_opens() {
     assert_eq!((record.topic(), record.partition(), record.offset()), ("orders", 3, 1042));
     assert_eq!((record.key(), record.value()), (Some(&b"alice"[..]), Some(&b"\x00\xff"[..])));
     assert_eq!(record.header("trace"), Some(&b"1"[..]));
+}
+
+#[test]
+fn the_deferred_entry_of_version_1_opens() {
+    let CopyRecord::Entry { entry: Some(entry), .. } = open(DEFERRED_ENTRY) else { panic!("no entry") };
+    let state = entry.state.unwrap();
+    assert_eq!((state.stage(), state.tenant(), state.backlog_tenant()), (Stage::Deferred, "acme", "bolt"));
 }
 
 #[test]

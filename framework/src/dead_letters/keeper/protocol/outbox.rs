@@ -101,7 +101,7 @@ impl CopyProtocol {
 
     /// The entry is about to be removed, since its replay has succeeded.
     pub(crate) fn note_succeeded(&mut self, id: &RecordId, state: &State) {
-        if let Some(lane) = state.ordered_lane() {
+        if let Some(lane) = state.ordered_lane().or(state.deferred_lane()) {
             self.outbox.succeeded.entry(lane).or_default().push(id.clone());
         }
     }

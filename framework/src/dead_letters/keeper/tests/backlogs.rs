@@ -58,6 +58,8 @@ fn a_backlog_goes_out_in_order_and_in_growing_runs_of_at_most_a_thousand() {
 fn a_slow_handler_keeps_few_entries_out() {
     let copy = &mut CopyLog::default();
     let mut owner = Owner::with_backlog(50, copy);
+    // With no slot free, the lane would give up its own after a turn.
+    owner.keeper.handle(StoreRequest::ReplayLimit(2));
     let mut out = VecDeque::from(owner.take_due());
     for _ in 0..20 {
         owner.wait_for_a_check();
@@ -78,7 +80,9 @@ fn nothing_more_follows_an_entry_that_has_failed() {
     let errors = Errors { first: "no".into(), last: "no".into() };
     owner.write(at(2), LANE, EntryChange::Park { stored: true, calls: 1, errors, delay: None });
     owner.settle(copy);
-    [3, 4].into_iter().for_each(|offset| owner.write(at(offset), LANE, EntryChange::Return { calls: 0 }));
+    [3, 4].into_iter().for_each(|offset| {
+        owner.write(at(offset), LANE, EntryChange::Return { calls: 0, rest: Duration::ZERO })
+    });
     owner.settle(copy);
     assert_eq!(owner.take_due(), [0; 0]);
     let states = [2, 3, 4].map(|offset| owner.state(&at(offset))).map(|it| (it.stage(), it.calls, it.out));
@@ -117,7 +121,11 @@ fn a_follower_that_kills_the_process_is_soon_the_first_and_a_suspect() {
         }
         owner = Owner::restored(2000, copy);
         owner.allow_replays(copy);
-        if owner.events.iter().any(|event| matches!(event, StoreEvent::Due { due, .. } if due.suspect)) {
+        if owner
+            .events
+            .iter()
+            .any(|event| matches!(event, StoreEvent::Due { due, .. } if due.suspect.is_some()))
+        {
             return assert_eq!(owner.take_due(), [KILLER]);
         }
     }
@@ -140,4 +148,25 @@ fn a_long_backlog_gives_its_slot_to_an_entry_that_is_due() {
         out.extend(owner.take_due());
     }
     assert!(owner.has_entry(&at(100)));
+}
+
+#[test]
+fn deferred_entries_that_never_come_back_do_not_shut_out_a_later_tenant() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::open(Arc::default(), Rules { max_replay_bytes: 10_000, ..rules() });
+    owner.assign(200, 1);
+    owner.settle(copy);
+    for (tenant, offsets) in [("stuck", 0..199), ("later", 199..200)] {
+        for offset in offsets.clone() {
+            owner.keeper.handle(StoreRequest::Write {
+                ticket: Ticket::for_tests(),
+                record: at(offset),
+                lane: Some(LaneKey(offset as u64)),
+                tenant: Some(tenant.into()),
+                change: EntryChange::Defer,
+            });
+        }
+        owner.allow_replays(copy);
+        assert_eq!(owner.take_due().first(), Some(&offsets.start), "{tenant}");
+    }
 }

@@ -246,7 +246,7 @@ fn a_replay_that_came_back_between_two_assignments_is_no_longer_out() {
     let upload = owner.next_write(copy).unwrap();
     owner.keeper.handle(StoreRequest::Release(partition(), Departure::Moved));
     owner.keeper.hear(CopyAnswer::Produced(land(&upload, copy)));
-    owner.write(record(), None, EntryChange::Return { calls: 0 });
+    owner.write(record(), None, EntryChange::Return { calls: 0, rest: Duration::ZERO });
     owner.assign(100, 2);
     owner.settle(copy);
     assert!(!owner.state(&record()).out);

@@ -6,15 +6,21 @@ macro_rules! has {
     };
 }
 
+mod adaptive;
 mod followers;
 mod group;
 mod load;
+mod partial_failure;
 mod records;
+mod rig;
+mod tenants;
+
+use std::collections::BTreeMap;
 
 use super::*;
 use crate::config::Ordering;
 use crate::engine::*;
-use crate::model::{Commit, CommitOutcome, Failed, LogId, Next, Position, Record, RecordId};
+use crate::model::{Commit, CommitOutcome, Failed, LogId, Next, Position, Record, RecordId, Tenant};
 use crate::status::DeadLetterCounts;
 
 const FIRST: PartitionId = PartitionId(0);
@@ -87,12 +93,16 @@ impl Surroundings for Outside {
     fn dead_letters(&self) -> DeadLetterCounts {
         self.dead_letters
     }
+
+    fn backlogs(&self) -> BTreeMap<Tenant, u64> {
+        BTreeMap::new()
+    }
 }
 
 impl Bench {
     fn new(settings: Settings) -> Self {
         let now = Instant::now();
-        Self { session: Session::new(settings, None, now), outside: Outside::default(), now }
+        Self { session: Session::new(settings, Sorters::default(), now), outside: Outside::default(), now }
     }
 
     fn handle(&mut self, event: Event) {
@@ -103,7 +113,10 @@ impl Bench {
     fn assign(&mut self, id: PartitionId, parked_until: Option<i64>) {
         self.assign_at(id, None);
         let assignment = Assignment { partition: name(id), number: self.session.partitions[id].assignment };
-        self.handle(Event::Store(StoreEvent::Restored(assignment, Restored { parked_until, suspects: 0 })));
+        self.handle(Event::Store(StoreEvent::Restored(
+            assignment,
+            Restored { parked_until, ..Restored::default() },
+        )));
     }
 
     fn assign_at(&mut self, id: PartitionId, commit: Option<Commit>) {
@@ -204,7 +217,7 @@ fn record_of(value: &[u8], id: PartitionId, offset: i64, key: Option<u64>) -> Re
 
 fn report(lane: LaneId, failure: Option<Next>) -> Report {
     let end = failure.map_or(End::Returned, |next| End::Failed(Failed { next, error: "no".into() }));
-    Report { lane, succeeded: failure.is_none().into(), busy: None, end: Some(end) }
+    Report { lane, succeeded: failure.is_none().into(), end: Some(end), ..Report::returned(lane) }
 }
 
 fn strict() -> Settings {
@@ -240,7 +253,7 @@ fn a_tripped_partition_whose_records_all_wait_for_the_store_replays_again() {
     bench.assign(FIRST, None);
     (0..8).for_each(|offset| bench.read(FIRST, offset));
     for job in bench.poll() {
-        bench.end(&job, Some(Next::RetryAfter(Duration::from_secs(3600))));
+        bench.end(&job, Some(Next::RetryAfter(Duration::from_secs(7200))));
     }
     assert_eq!(bench.replays(FIRST), ReplayAccess::Paused);
     bench.poll();

@@ -11,7 +11,8 @@ fn with_suspects(suspects: u64) -> Bench {
     let mut bench = Bench::new(Settings::for_tests());
     bench.assign_at(FIRST, None);
     let assignment = Assignment { partition: name(FIRST), number: 1 };
-    bench.handle(Event::Store(StoreEvent::Restored(assignment, Restored { parked_until: None, suspects })));
+    bench
+        .handle(Event::Store(StoreEvent::Restored(assignment, Restored { suspects, ..Restored::default() })));
     bench
 }
 
@@ -148,11 +149,11 @@ fn parking_the_head_of_a_running_convoy_starts_no_other_record_twice() {
     let mut bench = Bench::new(Settings::for_tests());
     bench.assign(FIRST, None);
     let mut next = 0;
-    while !bench.session.scheduler.suits_a_convoy(FIRST.flow()) {
+    while !bench.session.scheduler.suits_a_convoy(FIRST) {
         assert!(next < 10_000, "no convoy forms");
         bench.read(FIRST, next);
         next += 1;
-        let instant = Report { busy: Some(Duration::ZERO), ..report(bench.poll()[0].lane, None) };
+        let instant = Report { waited: false, ..report(bench.poll()[0].lane, None) };
         bench.session.handle_report(bench.now, instant);
     }
     (next..next + 3).for_each(|offset| bench.read(FIRST, offset));

@@ -3,9 +3,13 @@
 //! The reader may be of another release than the worker. So in JSON, a field may be missing unless it says what its
 //! object is about, and unknown fields and states are no error.
 
+mod tenants;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+pub use self::tenants::{TenantState, TenantStatus, Tenants};
 
 /// A worker at one moment. See [`Handle::status`](crate::Handle::status).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,12 +24,17 @@ pub struct Status {
     pub stopping: bool,
     /// Whether the circuit breaker is open.
     pub outage: bool,
+    /// Whether records run alone, in search of one that kills the process.
+    pub isolating: bool,
     /// Whether the last commit failed.
     pub commits_failing: bool,
     /// Whether a record waits for room in the dead-letter store.
     pub store_full: bool,
     /// The most calls that may run at once.
     pub concurrency: usize,
+    /// With `adaptive.enabled`, how many of those may now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adaptive_limit: Option<usize>,
     /// The most records that may start in a second.
     pub rate_limit: Option<f64>,
     /// The calls that are running.
@@ -40,6 +49,9 @@ pub struct Status {
     pub dead_letters: DeadLetterCounts,
     /// The partitions that it owns, in order.
     pub partitions: Vec<PartitionStatus>,
+    /// Its tenants, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenants: Option<Tenants>,
 }
 
 impl Status {
@@ -64,7 +76,13 @@ pub struct Counts {
     pub parked: u64,
     /// Records stored behind a dead letter of their key.
     pub held: u64,
-    /// Entries that succeeded and left the store.
+    /// Records stored with no failure: a tenant's backlog, and those that the handler put off for long.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub deferred: u64,
+    /// Records that succeeded and left a tenant's backlog.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub deferred_succeeded: u64,
+    /// Other entries that succeeded and left the store.
     pub replayed: u64,
     /// Replays that failed.
     pub replays_failed: u64,
@@ -91,12 +109,15 @@ pub struct DeadLetterCounts {
     pub held: u64,
     /// Only an operator moves them.
     pub exhausted: u64,
-    /// Their charge against `dead_letters.max_bytes`.
+    /// In tenants' backlogs. These are no dead letters.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub deferred: u64,
+    /// The charge of them all against `dead_letters.max_bytes`.
     pub bytes: u64,
 }
 
 impl DeadLetterCounts {
-    /// The entries in any state.
+    /// The dead letters in any state, which leaves out what is deferred.
     pub fn total(&self) -> u64 {
         self.waiting + self.held + self.exhausted
     }
@@ -164,4 +185,9 @@ pub struct Unfinished {
     pub attempts: u32,
     /// The last one's error.
     pub error: Option<String>,
+}
+
+/// What only tenants bring is left out of the JSON without them.
+pub(crate) fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

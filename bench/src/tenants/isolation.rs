@@ -1,0 +1,229 @@
+//! 100 tenants send 10 records a second each, while some of them are in trouble.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use pawl::config::Field;
+use pawl::{Failure, Message, Record, Worker, handler};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::stage::{Running, Stage, TOPIC};
+use crate::compare::report::Report;
+use crate::compare::report::Target::{AtLeast, AtMost};
+
+const TENANTS: u64 = 100;
+const KEYS_OF_EACH: u64 = 100;
+const CALL: Duration = Duration::from_millis(10);
+const QUIET: Duration = Duration::from_secs(5);
+/// Short enough that hanging calls time out and are retried within a run.
+const HANDLER_TIMEOUT: Duration = Duration::from_secs(5);
+/// The traffic goes on for this long, after any flood has been stored.
+const LENGTH: Duration = Duration::from_secs(20);
+const VALUE_BYTES: usize = 1024;
+/// Ten times the default buffer.
+const FLOOD: u64 = 10 * (64 << 20) / VALUE_BYTES as u64;
+
+const REFUSING: u64 = 5;
+const FLOODING: u64 = 6;
+
+/// The first tenants hang.
+#[derive(Clone, Copy, Default)]
+struct Trouble {
+    hanging: u64,
+    refuses: bool,
+    floods: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Event {
+    tenant: u64,
+    /// Rises within each key.
+    number: u64,
+    sent: Duration,
+}
+
+struct Downstream {
+    trouble: Trouble,
+    is_mended: watch::Sender<bool>,
+    began: Instant,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// When each healthy tenant's record was sent, and how long it then took to succeed.
+    latencies: Vec<(Duration, Duration)>,
+    last_of_key: HashMap<Vec<u8>, u64>,
+    succeeded: u64,
+    out_of_order: u64,
+    /// When the last quiet was asked for, and the calls since then.
+    quiet: Option<(Instant, u64)>,
+    most_calls_in_quiet: u64,
+}
+
+pub async fn run(only: &str, report: &mut Report) -> Result<()> {
+    let baseline = measure("No trouble", Trouble::default(), None, report).await?;
+    for (name, trouble) in [
+        ("One hangs", Trouble { hanging: 1, ..Trouble::default() }),
+        ("Five hang", Trouble { hanging: 5, ..Trouble::default() }),
+        ("One answers 429", Trouble { refuses: true, ..Trouble::default() }),
+        ("One floods", Trouble { floods: true, ..Trouble::default() }),
+        ("All at once", Trouble { hanging: 5, refuses: true, floods: true }),
+    ] {
+        if name.contains(only) {
+            measure(name, trouble, Some(baseline), report).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the healthy tenants' p99, in milliseconds.
+async fn measure(name: &str, trouble: Trouble, baseline: Option<f64>, report: &mut Report) -> Result<f64> {
+    let stage = Stage::start().await?;
+    let downstream = Arc::new(Downstream {
+        trouble,
+        is_mended: watch::Sender::new(false),
+        began: Instant::now(),
+        seen: Mutex::default(),
+    });
+    let config = stage.config().tenants_from(Field::KeyPrefix("/".into())).handler_timeout(HANDLER_TIMEOUT);
+    let config = config.dead_letters_topic("events.pawl").build()?;
+    let worker =
+        Running::start(Worker::new(config, handler::with_state(downstream.clone(), Downstream::call)))
+            .await?;
+
+    let (end, ends) = watch::channel(false);
+    let watching = async {
+        let flood = if trouble.floods {
+            flood(&stage, &worker, &downstream).await?
+        } else {
+            Duration::ZERO..Duration::ZERO
+        };
+        tokio::time::sleep(LENGTH).await;
+        end.send_replace(true);
+        anyhow::Ok(flood)
+    };
+    let (flood, [healthy, all]) = tokio::try_join!(watching, trickle(&stage, &downstream, ends))?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let latencies = downstream.seen.lock().latencies.clone();
+    downstream.is_mended.send_replace(true);
+    let all = all + if trouble.floods { FLOOD } else { 0 };
+    let status = worker
+        .wait_for(|status| downstream.seen.lock().succeeded >= all && status.dead_letters.bytes == 0)
+        .await?;
+    worker.stop().await?;
+
+    let mut usual: Vec<_> =
+        latencies.iter().filter(|(sent, _)| !flood.contains(sent)).map(|&(_, took)| took).collect();
+    usual.sort();
+    let p99 = usual.get(usual.len() * 99 / 100).map_or(f64::NAN, |took| took.as_secs_f64() * 1e3);
+    let mut target =
+        |what: &str, measured, target| report.target(&format!("{name}: {what}"), measured, target);
+    target("% of the healthy records", 100.0 * latencies.len() as f64 / healthy as f64, AtLeast(100.0));
+    target("their p99, ms", p99, AtMost(baseline.map_or(50.0, |baseline| (2.0 * baseline + 50.0).floor())));
+    let seen = downstream.seen.lock();
+    target("out of order", seen.out_of_order as f64, AtMost(0.0));
+    target("parked", status.counts.parked as f64, AtMost(10.0));
+    if trouble.refuses {
+        target("most calls in a quiet", seen.most_calls_in_quiet as f64, AtMost(1.0));
+    }
+    if trouble.floods {
+        let (longest, storing) =
+            (latencies.iter().map(|&(_, took)| took).max().unwrap_or_default(), flood.end - flood.start);
+        target("longest wait / time to store the flood", longest.div_duration_f64(storing), AtMost(1.0));
+        report.figure(&format!("{name}: seconds to store the flood"), storing.as_secs_f64());
+    }
+    Ok(p99)
+}
+
+/// Sends the flood, and returns the time from its start until the worker has read and stored it.
+async fn flood(
+    stage: &Stage,
+    worker: &Running,
+    downstream: &Downstream,
+) -> Result<std::ops::Range<Duration>> {
+    let start = downstream.began.elapsed();
+    // Its keys are not those of the tenant's steady traffic, which another task numbers.
+    stage
+        .send((0..FLOOD).map(|number| downstream.message(FLOODING, KEYS_OF_EACH + number % 1000, number)))
+        .await?;
+    let sent =
+        worker.status().await?.partitions.iter().filter_map(|partition| partition.end).sum::<i64>() as u64;
+    let steady = || downstream.began.elapsed().as_millis() as u64;
+    // The steady traffic is a record for each millisecond.
+    worker.wait_for(|status| status.counts.received >= sent.max(FLOOD + steady() - 1500)).await?;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    Ok(start..downstream.began.elapsed())
+}
+
+/// Sends a record each millisecond until the end. Returns how many were of healthy tenants, and how many in all.
+async fn trickle(stage: &Stage, downstream: &Downstream, ends: watch::Receiver<bool>) -> Result<[u64; 2]> {
+    let (mut ticks, mut healthy, mut number) = (tokio::time::interval(Duration::from_millis(1)), 0, 0);
+    while !*ends.borrow() {
+        ticks.tick().await;
+        let tenant = number % TENANTS;
+        drop(
+            stage
+                .producer
+                .enqueue(downstream.message(tenant, number / TENANTS % KEYS_OF_EACH, number))
+                .await?,
+        );
+        healthy += u64::from(downstream.trouble.spares(tenant));
+        number += 1;
+    }
+    Ok([healthy, number])
+}
+
+impl Trouble {
+    fn spares(self, tenant: u64) -> bool {
+        tenant >= self.hanging
+            && !(self.refuses && tenant == REFUSING)
+            && !(self.floods && tenant == FLOODING)
+    }
+}
+
+impl Downstream {
+    fn message(&self, tenant: u64, key: u64, number: u64) -> Message {
+        let event = serde_json::to_string(&Event { tenant, number, sent: self.began.elapsed() })
+            .expect("it is numbers");
+        Message::to(TOPIC).key(format!("{tenant}/{key}")).value(format!("{event:<VALUE_BYTES$}"))
+    }
+
+    async fn call(self: Arc<Self>, record: Record) -> Result<(), Failure> {
+        let (event, is_mended) = (record.json::<Event>()?, *self.is_mended.borrow());
+        if event.tenant < self.trouble.hanging {
+            self.is_mended.subscribe().wait_for(|&is_mended| is_mended).await?;
+        } else if self.trouble.refuses && event.tenant == REFUSING && !is_mended {
+            self.seen.lock().note_refusal();
+            return Err(Failure::retry_after(QUIET, "429"));
+        }
+        // What is left of a flood would take minutes more, and show nothing new.
+        if !is_mended {
+            tokio::time::sleep(CALL).await;
+        }
+        let seen = &mut *self.seen.lock();
+        let before = seen.last_of_key.insert(record.key().unwrap_or_default().into(), event.number);
+        seen.out_of_order += u64::from(before >= Some(event.number));
+        seen.succeeded += 1;
+        if self.trouble.spares(event.tenant) {
+            seen.latencies.push((event.sent, self.began.elapsed() - event.sent));
+        }
+        Ok(())
+    }
+}
+
+impl Seen {
+    fn note_refusal(&mut self) {
+        match &mut self.quiet {
+            Some((asked, calls)) if asked.elapsed() < QUIET => {
+                *calls += 1;
+                self.most_calls_in_quiet = self.most_calls_in_quiet.max(*calls);
+            }
+            quiet => *quiet = Some((Instant::now(), 0)),
+        }
+    }
+}
