@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -50,6 +51,7 @@ struct Downstream {
     trouble: Trouble,
     is_mended: watch::Sender<bool>,
     began: Instant,
+    sent: AtomicU64,
     seen: Mutex<Seen>,
 }
 
@@ -88,6 +90,7 @@ async fn measure(name: &str, trouble: Trouble, baseline: Option<f64>, report: &m
         trouble,
         is_mended: watch::Sender::new(false),
         began: Instant::now(),
+        sent: AtomicU64::new(0),
         seen: Mutex::default(),
     });
     let config = stage.config().tenants_from(Field::KeyPrefix("/".into())).handler_timeout(HANDLER_TIMEOUT);
@@ -107,11 +110,11 @@ async fn measure(name: &str, trouble: Trouble, baseline: Option<f64>, report: &m
         end.send_replace(true);
         anyhow::Ok(flood)
     };
-    let (flood, [healthy, all]) = tokio::try_join!(watching, trickle(&stage, &downstream, ends))?;
+    let (flood, healthy) = tokio::try_join!(watching, trickle(&stage, &downstream, ends))?;
     tokio::time::sleep(Duration::from_secs(1)).await;
     let latencies = downstream.seen.lock().latencies.clone();
     downstream.is_mended.send_replace(true);
-    let all = all + if trouble.floods { FLOOD } else { 0 };
+    let all = downstream.sent.load(Relaxed);
     let status = worker
         .wait_for(|status| downstream.seen.lock().succeeded >= all && status.dead_letters.bytes == 0)
         .await?;
@@ -151,17 +154,14 @@ async fn flood(
     stage
         .send((0..FLOOD).map(|number| downstream.message(FLOODING, KEYS_OF_EACH + number % 1000, number)))
         .await?;
-    let sent =
-        worker.status().await?.partitions.iter().filter_map(|partition| partition.end).sum::<i64>() as u64;
-    let steady = || downstream.began.elapsed().as_millis() as u64;
-    // The steady traffic is a record for each millisecond.
-    worker.wait_for(|status| status.counts.received >= sent.max(FLOOD + steady() - 1500)).await?;
+    let sent = downstream.sent.load(Relaxed);
+    worker.wait_for(|status| status.counts.received >= sent).await?;
     tokio::time::sleep(Duration::from_secs(2)).await;
     Ok(start..downstream.began.elapsed())
 }
 
-/// Sends a record each millisecond until the end. Returns how many were of healthy tenants, and how many in all.
-async fn trickle(stage: &Stage, downstream: &Downstream, ends: watch::Receiver<bool>) -> Result<[u64; 2]> {
+/// Sends a record each millisecond until the end. Returns how many were of healthy tenants.
+async fn trickle(stage: &Stage, downstream: &Downstream, ends: watch::Receiver<bool>) -> Result<u64> {
     let (mut ticks, mut healthy, mut number) = (tokio::time::interval(Duration::from_millis(1)), 0, 0);
     while !*ends.borrow() {
         ticks.tick().await;
@@ -175,7 +175,7 @@ async fn trickle(stage: &Stage, downstream: &Downstream, ends: watch::Receiver<b
         healthy += u64::from(downstream.trouble.spares(tenant));
         number += 1;
     }
-    Ok([healthy, number])
+    Ok(healthy)
 }
 
 impl Trouble {
@@ -188,6 +188,7 @@ impl Trouble {
 
 impl Downstream {
     fn message(&self, tenant: u64, key: u64, number: u64) -> Message {
+        self.sent.fetch_add(1, Relaxed);
         let event = serde_json::to_string(&Event { tenant, number, sent: self.began.elapsed() })
             .expect("it is numbers");
         Message::to(TOPIC).key(format!("{tenant}/{key}")).value(format!("{event:<VALUE_BYTES$}"))
