@@ -1,10 +1,11 @@
 //! Every record is parked or held, beside raw sled with as many syncs.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::rig::{Cost, DATA, Rig, own_command};
 use super::worker::Setup;
@@ -27,11 +28,15 @@ pub fn run(records: usize, rounds: u8, report: &mut Report) -> Result<()> {
             let setup = Setup { is_strict, ..rig.setup() };
             let worker = rig.run(&setup)?;
             worker.wait_for(|status| status.counts.rebalances > 0)?;
-            costs[0].push(Cost::of(worker.id(), || worker.wait_until_filled())?);
+            let mut syncs = BTreeMap::new();
+            costs[0].push(Cost::of(worker.id(), || {
+                worker.wait_for(|status| {
+                    syncs.extend(syncs_of_indexes(&setup.store));
+                    worker.is_filled(status)
+                })
+            })?);
             worker.stop()?;
-            let seal = fs::read(setup.store.join("index-1/seal"))?;
-            let share =
-                records.div_ceil(u64::from_be_bytes(*seal.first_chunk().context("no seal")?) as usize);
+            let share = records.div_ceil(syncs.values().sum::<u64>() as usize);
             costs[1].push(cost_of_raw_sled(&setup.store.join("raw"), records, share)?);
             shares.push(share as f64);
             fs::remove_dir_all(setup.store)?;
@@ -51,6 +56,14 @@ pub fn run(records: usize, rounds: u8, report: &mut Report) -> Result<()> {
         report.target(&format!("{name}: rate / raw sled"), pawl / raw, Target::AtLeast(0.5));
     }
     Ok(())
+}
+
+/// A rewritten index counts its syncs anew, and the old one is deleted. So they are read while the store fills.
+fn syncs_of_indexes(store: &Path) -> impl Iterator<Item = (PathBuf, u64)> {
+    fs::read_dir(store).into_iter().flatten().flatten().filter_map(|index| {
+        let seal = fs::read(index.path().join("seal")).ok()?;
+        Some((index.path(), u64::from_be_bytes(*seal.first_chunk()?)))
+    })
 }
 
 /// In a process of its own, since sled is half as fast on the heap that an earlier run has left.

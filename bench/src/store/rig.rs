@@ -100,7 +100,7 @@ impl Running<'_> {
         Ok(self.rig.runtime.block_on(async { request(Client::connect(&self.store).await?).await })?)
     }
 
-    pub fn wait_for(&self, condition: impl Fn(&Status) -> bool) -> Result<()> {
+    pub fn wait_for(&self, mut condition: impl FnMut(&Status) -> bool) -> Result<()> {
         let start = Instant::now();
         let status = || self.ask(async |client| client.status().await);
         while !status().is_ok_and(|status| condition(&status)) {
@@ -112,8 +112,11 @@ impl Running<'_> {
 
     /// Until every record is in the store, and the worker knows that this is durable.
     pub fn wait_until_filled(&self) -> Result<()> {
-        let records = self.rig.data.records as u64;
-        self.wait_for(|status| status.dead_letters.total() == records && status.buffered_records == 0)
+        self.wait_for(|status| self.is_filled(status))
+    }
+
+    pub fn is_filled(&self, status: &Status) -> bool {
+        status.dead_letters.total() == self.rig.data.records as u64 && status.buffered_records == 0
     }
 
     pub fn stop(mut self) -> Result<()> {

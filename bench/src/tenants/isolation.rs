@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use pawl::config::Field;
+use pawl::config::{Field, Ordering};
 use pawl::{Failure, Message, Record, Worker, handler};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -22,7 +22,7 @@ const CALL: Duration = Duration::from_millis(10);
 const QUIET: Duration = Duration::from_secs(5);
 /// Short enough that hanging calls time out and are retried within a run.
 const HANDLER_TIMEOUT: Duration = Duration::from_secs(5);
-/// The traffic goes on for this long, after any flood has been stored.
+/// The traffic goes on for this long, after any flood has been read.
 const LENGTH: Duration = Duration::from_secs(20);
 const VALUE_BYTES: usize = 1024;
 /// Ten times the default buffer.
@@ -39,6 +39,14 @@ struct Trouble {
     floods: bool,
 }
 
+/// Times since the run began.
+#[derive(Default)]
+struct Flood {
+    start: Duration,
+    stored: Duration,
+    caught_up: Duration,
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Event {
     tenant: u64,
@@ -52,6 +60,7 @@ struct Downstream {
     is_mended: watch::Sender<bool>,
     began: Instant,
     sent: AtomicU64,
+    healthy_sent: AtomicU64,
     seen: Mutex<Seen>,
 }
 
@@ -91,37 +100,39 @@ async fn measure(name: &str, trouble: Trouble, baseline: Option<f64>, report: &m
         is_mended: watch::Sender::new(false),
         began: Instant::now(),
         sent: AtomicU64::new(0),
+        healthy_sent: AtomicU64::new(0),
         seen: Mutex::default(),
     });
     let config = stage.config().tenants_from(Field::KeyPrefix("/".into())).handler_timeout(HANDLER_TIMEOUT);
-    let config = config.dead_letters_topic("events.pawl").build()?;
+    // Under any other ordering, a key goes on past a parked record.
+    let config = config.ordering(Ordering::StrictKey).dead_letters_topic("events.pawl").build()?;
     let worker =
         Running::start(Worker::new(config, handler::with_state(downstream.clone(), Downstream::call)))
             .await?;
 
     let (end, ends) = watch::channel(false);
     let watching = async {
-        let flood = if trouble.floods {
-            flood(&stage, &worker, &downstream).await?
-        } else {
-            Duration::ZERO..Duration::ZERO
-        };
+        let flood =
+            if trouble.floods { flood(&stage, &worker, &downstream).await? } else { Flood::default() };
         tokio::time::sleep(LENGTH).await;
         end.send_replace(true);
         anyhow::Ok(flood)
     };
-    let (flood, healthy) = tokio::try_join!(watching, trickle(&stage, &downstream, ends))?;
+    let (flood, ()) = tokio::try_join!(watching, trickle(&stage, &downstream, ends))?;
     tokio::time::sleep(Duration::from_secs(1)).await;
     let latencies = downstream.seen.lock().latencies.clone();
     downstream.is_mended.send_replace(true);
-    let all = downstream.sent.load(Relaxed);
+    let (all, healthy) = (downstream.sent.load(Relaxed), downstream.healthy_sent.load(Relaxed));
     let status = worker
         .wait_for(|status| downstream.seen.lock().succeeded >= all && status.dead_letters.bytes == 0)
         .await?;
     worker.stop().await?;
 
-    let mut usual: Vec<_> =
-        latencies.iter().filter(|(sent, _)| !flood.contains(sent)).map(|&(_, took)| took).collect();
+    let mut usual: Vec<_> = latencies
+        .iter()
+        .filter(|(sent, _)| !(flood.start..flood.caught_up).contains(sent))
+        .map(|&(_, took)| took)
+        .collect();
     usual.sort();
     let p99 = usual.get(usual.len() * 99 / 100).map_or(f64::NAN, |took| took.as_secs_f64() * 1e3);
     let mut target =
@@ -136,19 +147,19 @@ async fn measure(name: &str, trouble: Trouble, baseline: Option<f64>, report: &m
     }
     if trouble.floods {
         let (longest, storing) =
-            (latencies.iter().map(|&(_, took)| took).max().unwrap_or_default(), flood.end - flood.start);
+            (latencies.iter().map(|&(_, took)| took).max().unwrap_or_default(), flood.stored - flood.start);
         target("longest wait / time to store the flood", longest.div_duration_f64(storing), AtMost(1.0));
         report.figure(&format!("{name}: seconds to store the flood"), storing.as_secs_f64());
+        report.figure(
+            &format!("{name}: seconds to catch up then"),
+            (flood.caught_up - flood.stored).as_secs_f64(),
+        );
     }
     Ok(p99)
 }
 
-/// Sends the flood, and returns the time from its start until the worker has read and stored it.
-async fn flood(
-    stage: &Stage,
-    worker: &Running,
-    downstream: &Downstream,
-) -> Result<std::ops::Range<Duration>> {
+/// Sends the flood, and waits until it is stored and the healthy records that came behind it have had their calls.
+async fn flood(stage: &Stage, worker: &Running, downstream: &Downstream) -> Result<Flood> {
     let start = downstream.began.elapsed();
     // Its keys are not those of the tenant's steady traffic, which another task numbers.
     stage
@@ -156,13 +167,18 @@ async fn flood(
         .await?;
     let sent = downstream.sent.load(Relaxed);
     worker.wait_for(|status| status.counts.received >= sent).await?;
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    Ok(start..downstream.began.elapsed())
+    let stored = downstream.began.elapsed();
+    let unfinished = || {
+        let finished = downstream.seen.lock().latencies.len() as u64;
+        downstream.healthy_sent.load(Relaxed) - finished
+    };
+    worker.wait_for(|_| unfinished() < TENANTS).await?;
+    Ok(Flood { start, stored, caught_up: downstream.began.elapsed() })
 }
 
-/// Sends a record each millisecond until the end. Returns how many were of healthy tenants.
-async fn trickle(stage: &Stage, downstream: &Downstream, ends: watch::Receiver<bool>) -> Result<u64> {
-    let (mut ticks, mut healthy, mut number) = (tokio::time::interval(Duration::from_millis(1)), 0, 0);
+/// Sends a record each millisecond until the end.
+async fn trickle(stage: &Stage, downstream: &Downstream, ends: watch::Receiver<bool>) -> Result<()> {
+    let (mut ticks, mut number) = (tokio::time::interval(Duration::from_millis(1)), 0);
     while !*ends.borrow() {
         ticks.tick().await;
         let tenant = number % TENANTS;
@@ -172,10 +188,9 @@ async fn trickle(stage: &Stage, downstream: &Downstream, ends: watch::Receiver<b
                 .enqueue(downstream.message(tenant, number / TENANTS % KEYS_OF_EACH, number))
                 .await?,
         );
-        healthy += u64::from(downstream.trouble.spares(tenant));
         number += 1;
     }
-    Ok(healthy)
+    Ok(())
 }
 
 impl Trouble {
@@ -189,6 +204,7 @@ impl Trouble {
 impl Downstream {
     fn message(&self, tenant: u64, key: u64, number: u64) -> Message {
         self.sent.fetch_add(1, Relaxed);
+        self.healthy_sent.fetch_add(u64::from(self.trouble.spares(tenant)), Relaxed);
         let event = serde_json::to_string(&Event { tenant, number, sent: self.began.elapsed() })
             .expect("it is numbers");
         Message::to(TOPIC).key(format!("{tenant}/{key}")).value(format!("{event:<VALUE_BYTES$}"))
