@@ -129,11 +129,6 @@ function judge(status) {
     ];
   if (status.partitions.length === 0)
     return ["warn", "No partitions", "It is joining, or the group has more workers than partitions."];
-  const failing = status.tenants?.listed.find(({ state }) => state === "failing");
-  if (status.tenants && failing) {
-    const others = status.tenants.failing > 1 ? ` and ${count(status.tenants.failing - 1, "other")}` : "";
-    return ["warn", "Tenant outage", `The calls of ${tenantName(failing.name)}${others} fail or hang.`];
-  }
 
   const [first, last] = [samples[0], samples[samples.length - 1]];
   const seconds = Math.max(last.at - first.at, 1);
@@ -143,14 +138,18 @@ function judge(status) {
   const blamed =
     slow.find(({ oldest }) => oldest?.attempts) ??
     (status.running < status.concurrency && status.rate_limit === null ? slow[0] : undefined);
+  let heldBack = "";
   if (blamed?.oldest) {
     const { offset, error } = blamed.oldest;
-    return [
-      "warn",
-      "Held back",
-      `${place({ ...blamed, offset })} has been unfinished for ${span(ageOf(blamed))}${error ? `: ${error}` : "."}`,
-    ];
+    heldBack = `${place({ ...blamed, offset })} has been unfinished for ${span(ageOf(blamed))}${error ? `: ${error}` : "."}`;
   }
+  const failing = status.tenants?.listed.find(({ state }) => state === "failing");
+  if (status.tenants && failing) {
+    const others = status.tenants.failing > 1 ? ` and ${count(status.tenants.failing - 1, "other")}` : "";
+    const text = `The calls of ${tenantName(failing.name)}${others} fail or hang. ${heldBack}`;
+    return ["warn", "Tenant outage", text];
+  }
+  if (heldBack) return ["warn", "Held back", heldBack];
   if (slow.length > 0 && rate === 0 && seconds > 5)
     return [
       "bad",
