@@ -95,13 +95,11 @@ fn a_few_records_that_stay_do_not_keep_the_space_of_those_that_left() {
 
 #[test]
 fn an_index_that_has_outgrown_its_rows_is_rewritten_once() {
-    let mut rig = Rig::new();
+    let (mut rig, mut rng) = (Rig::new(), Rng::with_seed(4));
     rig.storage.writer.lock().small_index_bytes = MIB as u64;
-    for round in 0..10 {
-        (0..2000).for_each(|number| rig.put(key(Table::States, number), Some(vec![round; 1000])));
-        rig.storage.sync().unwrap();
-    }
-    (100..2000).for_each(|number| rig.put(key(Table::States, number), None));
+    (0..5000).for_each(|number| rig.put(key(Table::States, number), Some(noise(&mut rng, 1000))));
+    rig.storage.sync().unwrap();
+    (100..5000).for_each(|number| rig.put(key(Table::States, number), None));
     rig.storage.sync().unwrap();
     let index_bytes = |rig: &Rig| rig.storage.writer.lock().index.disk.file_bytes().unwrap();
     let before = index_bytes(&rig);
