@@ -115,6 +115,7 @@ impl Store {
     }
 
     /// Returns once the writer has answered or written anything, however much work it has before it.
+    #[cfg(any(test, feature = "http"))]
     pub(crate) async fn await_sign_of_life(&self) {
         let writes = || self.entries.writes.load(Ordering::Relaxed);
         let (before, mut answer) = (writes(), pin!(self.ask_writer()));
