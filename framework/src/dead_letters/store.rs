@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
@@ -117,6 +115,9 @@ impl Store {
     /// Returns once the writer has answered or written anything, however much work it has before it.
     #[cfg(any(test, feature = "http"))]
     pub(crate) async fn await_sign_of_life(&self) {
+        use std::pin::pin;
+        use std::sync::atomic::Ordering;
+
         let writes = || self.entries.writes.load(Ordering::Relaxed);
         let (before, mut answer) = (writes(), pin!(self.ask_writer()));
         while writes() == before && tokio::time::timeout(LOOK_INTERVAL, &mut answer).await.is_err() {}
@@ -239,6 +240,7 @@ mod tests {
     use super::*;
     use crate::dead_letters::keeper::tests::rules;
     use crate::dead_letters::tables::Memory;
+    use std::pin::pin;
 
     impl Store {
         /// A store whose keeper the caller runs, and a function that passes the keeper what has been asked.
