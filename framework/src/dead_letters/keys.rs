@@ -117,9 +117,14 @@ impl From<Key> for Vec<u8> {
 }
 
 /// The part of `keys` that follows `key`.
-pub(crate) fn after(keys: Range<Vec<u8>>, mut key: Vec<u8>) -> Range<Vec<u8>> {
-    key.push(0);
+pub(crate) fn after(keys: Range<Vec<u8>>, key: Vec<u8>) -> Range<Vec<u8>> {
+    let key = just_after(&key);
     key.clamp(keys.start, keys.end.clone())..keys.end
+}
+
+/// The least key that is greater than this one.
+pub(super) fn just_after(key: &[u8]) -> Vec<u8> {
+    [key, &[0]].concat()
 }
 
 /// The part of `keys` that comes before `key`.

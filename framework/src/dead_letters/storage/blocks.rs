@@ -13,6 +13,7 @@ use super::block::Block;
 use crate::Error;
 use crate::dead_letters::disk::Disk;
 use crate::dead_letters::format::damaged;
+use crate::dead_letters::keys::just_after;
 use crate::dead_letters::tables::{Row, Tables};
 
 /// The key of the last block. Every table's letter is below it.
@@ -58,7 +59,7 @@ impl Blocks {
             if let Some((key, value)) = block.row(block.rank(&from)) {
                 return Ok((*key < *keys.end).then(|| (key.into(), value.into())));
             }
-            from = [&last[..], &[0]].concat();
+            from = just_after(last);
         }
         Ok(None)
     }
@@ -133,7 +134,7 @@ impl Blocks {
     }
 
     fn load(&mut self, key: &[u8]) -> Result<(), Error> {
-        let stored = self.disk.scan(key.into()..[&LAST_KEY[..], &[0]].concat()).next().transpose()?;
+        let stored = self.disk.scan(key.into()..just_after(&LAST_KEY)).next().transpose()?;
         let found = stored.and_then(|(last, packed)| Some((last, Block::unpack(&packed)?)));
         let (last, block) = found
             .filter(|(_, block)| *block.after < *key)
@@ -156,7 +157,7 @@ impl Blocks {
     }
 
     fn merge_with_next(&mut self, last: Vec<u8>) -> Result<(), Error> {
-        let next_last = self.covering(&[&last[..], &[0]].concat())?.0.clone();
+        let next_last = self.covering(&just_after(&last))?.0.clone();
         let mut next = self.take(&next_last);
         let mut block = self.take(&last);
         block.append(&mut next);

@@ -11,6 +11,7 @@ use super::block::Block;
 use super::blocks::LAST_KEY;
 use crate::Error;
 use crate::dead_letters::disk::{AuditLimits, Checkpoint, Disk, Fault, replace_file, sync_path};
+use crate::dead_letters::keys::just_after;
 use crate::dead_letters::tables::{Batch, Tables};
 
 /// The file that names the directory of the index.
@@ -45,14 +46,7 @@ impl Index {
         let disk = new_disk(store, 1, limits)?;
         disk.apply(vec![(LAST_KEY.into(), Some(Block::default().pack()))])?;
         make_current(store, 1, &disk)?;
-        Ok(Self {
-            disk: Arc::new(disk),
-            store: store.into(),
-            number: 1,
-            limits,
-            rewrite: None,
-            rewritten_bytes: 0,
-        })
+        Ok(Self::on(disk, store, 1, limits))
     }
 
     pub(super) fn open(store: &Path, limits: AuditLimits) -> Result<Self, Error> {
@@ -62,14 +56,11 @@ impl Index {
             remove_all_but(store, number).map_err(|error| cannot_write(store, error))?;
         }
         let disk = Disk::open(store, &directory(store, number), limits)?;
-        Ok(Self {
-            disk: Arc::new(disk),
-            store: store.into(),
-            number,
-            limits,
-            rewrite: None,
-            rewritten_bytes: 0,
-        })
+        Ok(Self::on(disk, store, number, limits))
+    }
+
+    fn on(disk: Disk, store: &Path, number: u64, limits: AuditLimits) -> Self {
+        Self { disk: Arc::new(disk), store: store.into(), number, limits, rewrite: None, rewritten_bytes: 0 }
     }
 
     /// Returns once the batch is durable.
@@ -89,10 +80,10 @@ impl Index {
                 Rewrite { successor: new_disk(&self.store, self.number + 1, self.limits)?, next: vec![1] }
             }
         };
-        let blocks = self.disk.scan(next..[&LAST_KEY[..], &[0]].concat()).take(STEP_BLOCKS);
+        let blocks = self.disk.scan(next..just_after(&LAST_KEY)).take(STEP_BLOCKS);
         let batch =
             blocks.map(|row| row.map(|(key, block)| (key, Some(block)))).collect::<Result<Batch, _>>()?;
-        if let Some(next) = batch.last().map(|(last, _)| [&last[..], &[0]].concat()) {
+        if let Some(next) = batch.last().map(|(last, _)| just_after(last)) {
             successor.apply(batch)?;
             self.rewrite = Some(Rewrite { successor, next });
             return Ok(false);

@@ -253,7 +253,7 @@ impl Iterator for Scan<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let row = self.blocks.lock().first(&self.keys).transpose()?;
-        Some(row.inspect(|(key, _)| self.keys.start = [&key[..], &[0]].concat()))
+        Some(row.inspect(|(key, _)| self.keys.start = keys::just_after(key)))
     }
 }
 
