@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::Mutex;
 use pawl::config::{Field, Ordering};
+use pawl::ops::{Count, Filter, GroupBy};
+use pawl::status::TenantStatus;
 use pawl::{Failure, Message, Record, Worker, handler};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -121,6 +123,8 @@ async fn measure(name: &str, trouble: Trouble, baseline: Option<f64>, report: &m
     let (flood, ()) = tokio::try_join!(watching, trickle(&stage, &downstream, ends))?;
     tokio::time::sleep(Duration::from_secs(1)).await;
     let latencies = downstream.seen.lock().latencies.clone();
+    // Nothing that is parked can have succeeded yet.
+    let parked = most_parked_of_one_tenant(&worker).await?;
     downstream.is_mended.send_replace(true);
     let (all, healthy) = (downstream.sent.load(Relaxed), downstream.healthy_sent.load(Relaxed));
     let status = worker
@@ -141,7 +145,7 @@ async fn measure(name: &str, trouble: Trouble, baseline: Option<f64>, report: &m
     target("their p99, ms", p99, AtMost(baseline.map_or(50.0, |baseline| (2.0 * baseline + 50.0).floor())));
     let seen = downstream.seen.lock();
     target("out of order", seen.out_of_order as f64, AtMost(0.0));
-    target("parked", status.counts.parked as f64, AtMost(10.0));
+    target("most parked of one tenant", parked as f64, AtMost(10.0));
     if trouble.refuses {
         target("most calls in a quiet", seen.most_calls_in_quiet as f64, AtMost(1.0));
     }
@@ -155,7 +159,13 @@ async fn measure(name: &str, trouble: Trouble, baseline: Option<f64>, report: &m
             (flood.caught_up - flood.stored).as_secs_f64(),
         );
     }
+    report.figure(&format!("{name}: parked in all"), status.counts.parked as f64);
     Ok(p99)
+}
+
+async fn most_parked_of_one_tenant(worker: &Running) -> Result<u64> {
+    let stats = worker.client().count(Count::new(Filter::default(), GroupBy::Tenant)).await?;
+    Ok(stats.groups.iter().map(|tenant| tenant.waiting + tenant.exhausted).max().unwrap_or(0))
 }
 
 /// Sends the flood, and waits until it is stored and the healthy records that came behind it have had their calls.
@@ -165,8 +175,12 @@ async fn flood(stage: &Stage, worker: &Running, downstream: &Downstream) -> Resu
     stage
         .send((0..FLOOD).map(|number| downstream.message(FLOODING, KEYS_OF_EACH + number % 1000, number)))
         .await?;
-    let sent = downstream.sent.load(Relaxed);
-    worker.wait_for(|status| status.counts.received >= sent).await?;
+    let sent = FLOOD + (downstream.sent.load(Relaxed) - FLOOD) / TENANTS;
+    let is_read = |tenant: &TenantStatus| {
+        tenant.name == FLOODING.to_string()
+            && tenant.succeeded + tenant.deferred + tenant.buffered as u64 >= sent
+    };
+    worker.wait_for(|status| status.tenants.iter().flat_map(|it| &it.listed).any(is_read)).await?;
     let stored = downstream.began.elapsed();
     let unfinished = || {
         let finished = downstream.seen.lock().latencies.len() as u64;

@@ -87,6 +87,10 @@ impl Running {
         }
     }
 
+    pub fn client(&self) -> pawl::ops::Client {
+        pawl::ops::Client::new(self.handle.clone())
+    }
+
     pub async fn status(&self) -> Result<Status> {
         self.wait_for(|_| true).await
     }
