@@ -122,6 +122,11 @@ impl State {
         self.behind.as_deref().unwrap_or(self.tenant())
     }
 
+    /// Whether it waits in another tenant's backlog.
+    pub(crate) fn is_guest(&self) -> bool {
+        self.backlog_tenant() != self.tenant()
+    }
+
     /// False only if the topic is known to have been re-created between the two.
     pub(crate) fn may_share_log_with(&self, other: &Self) -> bool {
         self.log == other.log || self.log == 0 || other.log == 0

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::fetching::Fetching;
 use super::offsets::Tracker;
-use super::{LaneKey, PartitionId, ReplayAccess};
+use super::{LaneId, LaneKey, PartitionId, ReplayAccess};
 use crate::config::Field;
 use crate::model::{Commit, Record, TopicPartition};
 
@@ -80,6 +80,8 @@ pub(super) struct Partition {
     pub(super) remembered: Option<Commit>,
     /// Changes that the store has not acknowledged.
     pub(super) writes: usize,
+    /// The lanes that go on once a commit that has not been sent yet is accepted.
+    pub(super) awaiting_commit: Vec<LaneId>,
     pub(super) jobs: usize,
     pub(super) tasks: usize,
     pub(super) buffered_bytes: usize,

@@ -22,6 +22,8 @@ pub(crate) enum StoreRequest {
     Unmark(RecordId),
     /// Whether the worker holds records back on purpose. A crash with no progress then says little about them.
     HoldingBack(bool),
+    /// A tenant has been resumed, so a backlog that rests may be wanted now.
+    EndRests,
     /// Whether the store may hand out this partition's entries.
     Replays(TopicPartition, ReplayAccess),
     /// How many entries may be out at once, apart from those that follow another.

@@ -26,6 +26,8 @@ pub(super) struct Task {
     pub(super) errors: Option<Box<Errors>>,
     /// Whether it has failed in a call that had no other record.
     failed_alone: bool,
+    /// Whether the handler has answered a call with "not now".
+    pub(super) was_put_off: bool,
     /// Whether it must run alone.
     pub(super) suspect: bool,
     /// Whether later records of its lane have been deferred. It runs before those, which wait for its outcome.
@@ -64,6 +66,7 @@ impl Task {
             spent: 0,
             errors: None,
             failed_alone: false,
+            was_put_off: false,
             suspect: false,
             precedes_deferred: false,
         }
@@ -83,6 +86,10 @@ impl Task {
 
     pub(super) fn is_deferred(&self) -> bool {
         matches!(self.origin, Origin::Store { deferred: true, .. })
+    }
+
+    pub(super) fn was_tried(&self) -> bool {
+        self.errors.is_some() || self.was_put_off
     }
 
     pub(super) fn follows(&self) -> bool {

@@ -37,9 +37,9 @@ pub(super) struct Backlogs {
 #[derive(Debug, Default)]
 struct Draining {
     out: BTreeSet<RecordId>,
+    /// Those of them whose followers have been given back. No more follow them, so other keys get the room.
+    stuck: BTreeSet<RecordId>,
     bytes: u64,
-    /// An entry has been given back. No more go out until all are back, and the backlog then starts from its first.
-    is_stopped: bool,
     rests_until: Option<Instant>,
     caution: Caution,
 }
@@ -47,7 +47,6 @@ struct Draining {
 impl Draining {
     fn room(&self, now: Instant) -> usize {
         let most = match self.rests_until {
-            _ if self.is_stopped => 0,
             Some(until) if now < until => 0,
             Some(until) if now < until + TRIAL => 1,
             _ => self.caution.most_out(),
@@ -65,25 +64,38 @@ impl Keeper {
         id: &RecordId,
         bytes: u64,
         rest: Option<Duration>,
-    ) {
+    ) -> Result<(), Error> {
+        let given_back = if rest.is_some() { self.entries().state(id)? } else { None };
+        let before = given_back.as_ref().map(|state| self.before_in_lane(id, state)).transpose()?.flatten();
+        // The rest is for the entry's own tenant, to whose backlog it now returns.
+        let rest = rest
+            .map(|rest| if given_back.as_ref().is_some_and(State::is_guest) { Duration::ZERO } else { rest });
+
         let draining = self.backlogs.draining.get_mut(&backlog).expect("it has an entry out");
         draining.out.remove(id);
+        let was_stuck = draining.stuck.remove(id);
+        draining.stuck.extend(before.filter(|before| draining.out.contains(before)));
         draining.bytes -= bytes;
         self.backlogs.bytes -= bytes;
         if let Some(rest) = rest {
-            draining.is_stopped = true;
             draining.rests_until = draining.rests_until.max(Some(now.instant + rest.max(LOOK_INTERVAL)));
-        } else if !draining.is_stopped {
-            draining.rests_until = None;
+        } else {
+            draining.rests_until.take_if(|until| *until <= now.instant);
             draining.caution.note_success();
         }
-        let restarts = draining.is_stopped && draining.out.is_empty();
-        draining.is_stopped &= !restarts;
         // Either way the next round looks at it, if only to store the attempt of its new first entry.
         let all = backlog.keys();
         let next = self.ledger.unsent.entry(backlog).or_insert(all.end);
-        if restarts {
+        if rest.is_some() || was_stuck {
             *next = all.start;
+        }
+        Ok(())
+    }
+
+    /// Those whose tenants still rest are given back again.
+    pub(super) fn end_rests(&mut self) {
+        for draining in self.backlogs.draining.values_mut() {
+            draining.rests_until = None;
         }
     }
 
@@ -204,10 +216,10 @@ impl Keeper {
     /// Whether nothing of its lane is before the entry, but for what this backlog has out. If something is, the entry
     /// moves to where it will get its turn: a key's order wins over its tenant.
     fn is_next(&mut self, backlog: &BacklogId, id: &RecordId, state: &State) -> Result<bool, Error> {
-        let order = if self.rules.strict { Table::Lanes } else { Table::DeferredLanes };
-        let Some(before) = self.entries().before(order, id, state)? else { return Ok(true) };
-        if self.backlogs.draining[backlog].out.contains(&before) {
-            return Ok(true);
+        let Some(before) = self.before_in_lane(id, state)? else { return Ok(true) };
+        let draining = &self.backlogs.draining[backlog];
+        if draining.out.contains(&before) {
+            return Ok(!draining.stuck.contains(&before));
         }
         let before = self.ledger.state(&before)?;
         if before.stage() != Stage::Deferred {
@@ -216,5 +228,9 @@ impl Keeper {
             self.edit(Edit::update(id, state, |state| state.behind = Some(before.backlog_tenant().into())))?;
         }
         Ok(false)
+    }
+
+    fn before_in_lane(&self, id: &RecordId, state: &State) -> Result<Option<RecordId>, Error> {
+        self.entries().before(if self.rules.strict { Table::Lanes } else { Table::DeferredLanes }, id, state)
     }
 }

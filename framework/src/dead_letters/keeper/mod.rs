@@ -240,6 +240,7 @@ impl Keeper {
             StoreRequest::Mark(id) => self.mark(&id)?,
             StoreRequest::Unmark(id) => self.ledger.write(vec![(Table::Deaths.of(&id), None)])?,
             StoreRequest::HoldingBack(is_holding_back) => self.note_holding_back(is_holding_back)?,
+            StoreRequest::EndRests => self.end_rests(),
             StoreRequest::Replays(partition, access) => self.set_access(partition, access),
             StoreRequest::ReplayLimit(limit) => self.replays.limit = limit,
             StoreRequest::Assign { assignment, start, log } => self.assign(assignment, start, log)?,

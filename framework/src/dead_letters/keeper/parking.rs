@@ -66,7 +66,7 @@ impl Keeper {
             self.awaiting_room.push_back(write);
             return self.park_what_fits(now);
         }
-        self.take_back(now, &id, &write.change);
+        self.take_back(now, &id, &write.change)?;
         // The entry may have gone with its partition, and is then the new owner's to settle.
         let state = self.ledger.entries.state(&id)?.filter(|state| self.copy.may_change(&id, state));
         if let Some(state) = &state {
@@ -174,6 +174,7 @@ impl Keeper {
             })),
             EntryChange::Return { calls, rest } if state.out => self.edit(Edit::update(id, state, |state| {
                 state.out = false;
+                state.behind = None;
                 state.calls = calls;
                 // This replay never ended, so crashes during earlier ones still count against the entry.
                 state.unreturned = state.unreturned.saturating_sub(1);
@@ -182,6 +183,9 @@ impl Keeper {
                     state.schedule(now.after(rest));
                 }
             })),
+            EntryChange::Return { .. } if state.is_guest() => {
+                self.edit(Edit::update(id, state, |state| state.behind = None))
+            }
             EntryChange::Return { .. } | EntryChange::Hold | EntryChange::Defer => Ok(()),
         }
     }

@@ -70,11 +70,11 @@ impl Keeper {
         self.replays.access.insert(partition, access);
     }
 
-    pub(super) fn take_back(&mut self, now: Now, id: &RecordId, change: &EntryChange) {
+    pub(super) fn take_back(&mut self, now: Now, id: &RecordId, change: &EntryChange) -> Result<(), Error> {
         match self.replays.out.remove(id) {
             Some(Out { bytes, via: Via::Backlog(backlog) }) => {
                 let rest = if let EntryChange::Return { rest, .. } = change { Some(*rest) } else { None };
-                self.take_back_deferred(now, backlog, id, bytes, rest);
+                self.take_back_deferred(now, backlog, id, bytes, rest)?;
             }
             Some(Out { bytes, via }) => {
                 let mut frees_a_slot = true;
@@ -92,6 +92,7 @@ impl Keeper {
         // A restore may have made the entry due again while it was out. `hand_out_of` then skipped it and
         // dropped its due time, so the partition must be looked at again.
         self.ledger.next_due.insert(id.source().clone(), 0);
+        Ok(())
     }
 
     pub(super) fn next_due(&self) -> Option<i64> {

@@ -66,8 +66,8 @@ struct Lane<T> {
     has_timed_out: bool,
     fresh: VecDeque<T>,
     stored: VecDeque<T>,
-    /// Changes that the store has not acknowledged. Fresh tasks wait for them. Stored ones do not, since a
-    /// full store only gets room when they run.
+    /// Changes that the store or the group has not acknowledged. Fresh tasks wait for them. Stored ones do not,
+    /// since a full store only gets room when they run.
     writes: usize,
     /// Those of them that stored tasks wait for too, and that never need room.
     barriers: usize,

@@ -150,7 +150,7 @@ impl Scheduler {
         self.check_breaker(now, id)?;
         let most_records =
             if self.has_tenants() { self.check_tenant(now, id)? } else { self.check_partition(now, id)? };
-        let may_hang = self.free_slots_to_hang() > 0;
+        let may_hang = self.has_slot_to_hang(id);
         let flow = &mut self.flows[id.0];
         let next = match &flow.breaker.open {
             _ if !may_hang && flow.tenant.as_ref().is_some_and(|tenant| tenant.hangs) => None,

@@ -22,6 +22,8 @@ pub(super) struct Turns {
     timers: BTreeSet<(Instant, FlowId)>,
     awaiting_probe: VecDeque<FlowId>,
     awaiting_slot_to_hang: VecDeque<FlowId>,
+    /// Those that have waited longest for such a slot. In this round, one is kept for each of them.
+    promised_slot_to_hang: Vec<FlowId>,
 }
 
 /// Where a flow stands in the [`Turns`].
@@ -71,6 +73,7 @@ impl Scheduler {
         for _ in 0..self.free_slots_to_hang() {
             let Some(id) = self.turns.awaiting_slot_to_hang.pop_front() else { break };
             self.flows[id.0].standing.awaits_slot_to_hang = false;
+            self.turns.promised_slot_to_hang.push(id);
             self.wake(id);
         }
     }
@@ -97,6 +100,7 @@ impl Scheduler {
         while let Some(id) = self.turns.passed_over.pop() {
             self.enter(id);
         }
+        self.turns.promised_slot_to_hang.clear();
         self.busy_flows = self.flows_with_jobs.max(1);
         None
     }
@@ -111,6 +115,12 @@ impl Scheduler {
         let probes = self.outage.probes.as_ref().filter(|_| !self.turns.awaiting_probe.is_empty());
         let timer = self.turns.timers.first().map(|&(at, _)| at);
         [rate, probes.map(|probes| probes.next), timer].into_iter().flatten().min()
+    }
+
+    /// Whether a slot for a call that may hang is free for the flow's turn, which uses up any promise of one.
+    pub(super) fn has_slot_to_hang(&mut self, id: FlowId) -> bool {
+        self.turns.promised_slot_to_hang.retain(|&promised| promised != id);
+        self.free_slots_to_hang() > self.turns.promised_slot_to_hang.len()
     }
 
     pub(super) fn has_queued_flows(&self) -> bool {

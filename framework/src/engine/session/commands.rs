@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::{Action, Session};
 use crate::engine::lanes::Queue;
 use crate::engine::task::{Origin, Task};
-use crate::engine::{EntryChange, Errors, LaneId, MOST_STEERED, Steer};
+use crate::engine::{EntryChange, Errors, LaneId, MOST_STEERED, Steer, StoreRequest};
 use crate::model::{Error, RecordId, TopicPartition, tenant_name};
 
 const REASON: &str = "parked by an operator";
@@ -99,6 +99,9 @@ impl Session {
             )));
         }
         tracing::info!(?tenant, ?steer, "obeying an operator");
+        if matches!(steer, Steer::Pause(false)) {
+            self.ask_store(StoreRequest::EndRests);
+        }
         self.actions.push_back(Action::Recall);
         Ok(())
     }

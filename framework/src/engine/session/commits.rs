@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::engine::commit_limits::CommitLimits;
 use crate::engine::partitions::Phase;
-use crate::engine::{Committed, PartitionId, Settings, StoreRequest};
+use crate::engine::{Committed, LaneId, PartitionId, Settings, StoreRequest};
 use crate::model::{ClusterId, Commit, CommitOutcome, Error, ErrorKind, TopicPartition};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(25);
@@ -45,6 +45,7 @@ struct Sent {
     commit: Commit,
     /// False if it only repeats what the group has.
     is_progress: bool,
+    awaited_by: Vec<LaneId>,
 }
 
 impl Commits {
@@ -162,6 +163,21 @@ impl Session {
         self.commits.urgent = true;
     }
 
+    /// Keeps the lane's entries from starting until the group has what has finished so far.
+    pub(super) fn await_commit(&mut self, id: PartitionId, lane: LaneId) {
+        self.lanes.begin_write(lane, true);
+        self.partitions[id].awaiting_commit.push(lane);
+        self.note_progress(id);
+        self.commit_soon();
+    }
+
+    pub(super) fn end_waits_for_commit(&mut self, lanes: Vec<LaneId>) {
+        for lane in lanes {
+            self.lanes.end_write(lane, true);
+            self.advance(lane);
+        }
+    }
+
     /// Commits a partition again, though it has made no progress.
     pub(super) fn refresh_commit(&mut self, id: PartitionId) {
         self.partitions[id].stale = true;
@@ -267,7 +283,8 @@ impl Session {
                 && let Some(commit) = partition.tracker.commit(self.commits.cluster, metadata_limit)
             {
                 must_renew = false;
-                sent.push(Sent { partition: id, commit, is_progress: partition.uncommitted });
+                let awaited_by = std::mem::take(&mut partition.awaiting_commit);
+                sent.push(Sent { partition: id, commit, is_progress: partition.uncommitted, awaited_by });
             }
             partition.uncommitted = false;
             partition.stale = false;
@@ -289,6 +306,11 @@ impl Session {
 
     fn take_outcome(&mut self, sent: Sent, outcome: CommitOutcome) {
         let id = sent.partition;
+        if outcome == CommitOutcome::Accepted || !self.partitions[id].is_assigned() {
+            self.end_waits_for_commit(sent.awaited_by);
+        } else {
+            self.partitions[id].awaiting_commit.extend(sent.awaited_by);
+        }
         let partition = &mut self.partitions[id];
         // An assignment waits for the commit in flight, so a partition that is assigned has not been away meanwhile.
         if !partition.is_assigned() {

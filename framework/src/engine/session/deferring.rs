@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::Session;
+use super::writes::ENOUGH_WRITES;
 use crate::engine::lanes::Queue;
 use crate::engine::partitions::Phase;
 use crate::engine::task::Task;
@@ -14,8 +15,6 @@ use crate::engine::{EntryChange, LaneId, PartitionId};
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// An entry that has waited this long makes room for those of other tenants.
 const LONGEST_STORED_WAIT: Duration = Duration::from_secs(30);
-/// About a round of the store.
-const MOST_IN_A_SWEEP: usize = 8192;
 
 impl Session {
     /// Takes a lane that a record has just joined.
@@ -39,7 +38,7 @@ impl Session {
         for lane in Vec::from_iter(self.lanes.open_lanes()) {
             if self.scheduler.has_tenants() && !self.lanes.is_convoy(lane) {
                 self.return_stale_entries(now, lane);
-                if self.store.writes.len() < before + MOST_IN_A_SWEEP {
+                if self.store.writes.len() < before + ENOUGH_WRITES {
                     self.defer_if_stale(now, lane);
                 }
             }
@@ -84,7 +83,10 @@ impl Session {
             return;
         }
         let is_stale = now >= first.arrived + LONGEST_WAIT;
-        if self.scheduler.is_troubled(now, first.flow) && (is_stale || self.is_starved_of_room(id)) {
+        if is_awaited && is_stale && first.was_tried() {
+            // It may never succeed, and every backlog of the partition waits for it.
+            self.defer_waiting(lane, false);
+        } else if self.scheduler.is_troubled(now, first.flow) && (is_stale || self.is_starved_of_room(id)) {
             // A record that times out among sound ones of its tenant must get to spend its attempts.
             let keeps_attempts = !self.scheduler.is_tripped(first.flow)
                 && self.scheduler.rest(now, first.flow, true).is_none();
@@ -117,12 +119,18 @@ impl Session {
     fn return_stale_entries(&mut self, now: Instant, lane: LaneId) {
         let Some(first) = self.lanes.tasks(lane, Queue::Stored).front() else { return };
         let is_stale = first.is_deferred() && now >= first.arrived + LONGEST_STORED_WAIT;
-        // The store would forget the attempts that it has spent.
-        let is_being_retried = first.errors.is_some() && !self.scheduler.is_tripped(first.flow);
+        let is_being_retried = first.was_tried() && !self.scheduler.is_tripped(first.flow);
         let rest = self.scheduler.rest(now, first.flow, first.is_deferred());
-        let Some(rest) = rest.or((is_stale && !is_being_retried).then_some(Duration::ZERO)) else { return };
-        for task in self.lanes.take_waiting(lane, Queue::Stored) {
-            self.give_back(lane, task, rest);
+        if rest.is_none() && is_stale && is_being_retried {
+            // It stays, since the store would forget its attempts. The rest of its key makes room for other keys.
+            let kept = self.lanes.out_of(lane, Queue::Stored).max(1);
+            for task in self.lanes.take_after(lane, Queue::Stored, kept) {
+                self.give_back_follower(lane, task);
+            }
+        } else if rest.is_some() || is_stale {
+            for task in self.lanes.take_waiting(lane, Queue::Stored) {
+                self.give_back(lane, task, rest.unwrap_or_default());
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
+use super::writes::ENOUGH_WRITES;
 use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::config::Ordering;
 use crate::engine::lanes::Queue;
@@ -15,8 +16,6 @@ use crate::model::{Error, Record, TopicPartition, tenant_name};
 
 /// One read aims at this many bytes at most.
 const READ_BYTES: usize = 512 << 10;
-/// A round of the store.
-const ENOUGH_WRITES: usize = 8192;
 
 impl Session {
     /// Every partition, starting one further on each time, which shares out the last of the buffer's room.

@@ -60,6 +60,11 @@ impl Session {
         if task.is_fresh() {
             self.counts.succeeded += 1;
             self.finish(id, &task);
+            // The commit has passed the deferred records behind it. If they left the store before it knew of this one,
+            // a crash would repeat this one alone, and leave the key in its older state.
+            if task.precedes_deferred && self.partitions[id].is_assigned() {
+                self.await_commit(id, lane);
+            }
             self.dismiss(id, task);
         } else if task.is_stale_follower(self.partitions[id].assignment) {
             // The entries before it may be back, and would be the last to take effect if it did not repeat too.
@@ -116,7 +121,10 @@ impl Session {
         task.suspect = false;
         let (flow, was_tripped) = (task.flow, self.scheduler.is_tripped(task.flow));
         let verdict = match failed.next {
-            Next::Defer(delay) => self.policy.put_off(delay, task.replay()),
+            Next::Defer(delay) => {
+                task.was_put_off = true;
+                self.policy.put_off(delay, task.replay())
+            }
             _ => self.judge(now, lane, &mut task, failed, together),
         };
         let (stored, calls) = (!task.is_fresh(), task.calls);

@@ -239,6 +239,7 @@ impl Session {
         partition.uncommitted = false;
         partition.stale = false;
         partition.catch_up = None;
+        let waiting = std::mem::take(&mut partition.awaiting_commit);
         self.partitions.assigned -= 1;
         self.scheduler.close();
         let departure = if self.blocked == Some(id) {
@@ -250,5 +251,6 @@ impl Session {
         };
         self.ask_store(StoreRequest::Release(self.partitions.name(id).clone(), departure));
         self.update_replay_access(id);
+        self.end_waits_for_commit(waiting);
     }
 }

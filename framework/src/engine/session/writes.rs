@@ -8,6 +8,9 @@ use crate::engine::lanes::Queue;
 use crate::engine::task::Task;
 use crate::engine::{EntryChange, LaneId, LaneKey, StoreRequest, Ticket};
 
+/// A round of the store.
+pub(super) const ENOUGH_WRITES: usize = 8192;
+
 /// A task whose change is on its way to the store.
 #[derive(Debug)]
 pub(super) struct PendingWrite {
@@ -34,6 +37,12 @@ impl Session {
         }
     }
 
+    /// Gives back an entry, and keeps those before it in its lane. The caller must give back all that are behind it.
+    pub(super) fn give_back_follower(&mut self, lane: LaneId, task: Task) {
+        let (change, setback) = (EntryChange::Return { calls: task.calls, rest: Duration::ZERO }, task.key);
+        self.send_write(lane, task, change, setback);
+    }
+
     pub(super) fn write(&mut self, lane: LaneId, task: Task, change: EntryChange) {
         let is_setback = match change {
             EntryChange::Remove => false,
@@ -42,8 +51,7 @@ impl Session {
         };
         let (setback, precedes_deferred) = (task.key.filter(|_| is_setback), task.precedes_deferred);
         self.send_write(lane, task, change, setback);
-        if let Some(key) = setback {
-            *self.store.setbacks.entry(key).or_default() += 1;
+        if setback.is_some() {
             // The entries that came behind it must not overtake it.
             for task in self.lanes.take_waiting(lane, Queue::Stored) {
                 self.abandon(lane, task);
@@ -95,6 +103,9 @@ impl Session {
     }
 
     fn send_write(&mut self, lane: LaneId, task: Task, change: EntryChange, setback: Option<LaneKey>) {
+        if let Some(key) = setback {
+            *self.store.setbacks.entry(key).or_default() += 1;
+        }
         let partition = &mut self.partitions[self.lanes.partition(lane)];
         partition.writes += 1;
         self.lanes.begin_write(lane, is_barrier(&task, &change));

@@ -30,6 +30,30 @@ impl Owner {
         offsets.iter().for_each(|&offset| self.write(at(offset), LANE, EntryChange::Remove));
     }
 
+    fn defer(&mut self, offset: i64, lane: u64, tenant: &str) {
+        self.keeper.handle(StoreRequest::Write {
+            ticket: Ticket::for_tests(),
+            record: at(offset),
+            lane: Some(LaneKey(lane)),
+            tenant: Some(tenant.into()),
+            change: EntryChange::Defer,
+        });
+    }
+
+    fn give_back(&mut self, offset: i64, rest: Duration) {
+        self.write(at(offset), None, EntryChange::Return { calls: 0, rest });
+    }
+
+    /// What is handed out over the next few seconds.
+    fn due_soon(&mut self, copy: &mut CopyLog) -> Vec<i64> {
+        for _ in 0..4 {
+            self.settle(copy);
+            self.now.instant += Duration::from_secs(1);
+            self.keeper.handle(StoreRequest::Confirmed(self.now.instant));
+        }
+        self.take_due()
+    }
+
     /// Lets all that is out succeed, so many times. Returns what was out each time.
     fn drain(&mut self, rounds: usize, copy: &mut CopyLog) -> Vec<Vec<i64>> {
         let round = |_| {
@@ -157,16 +181,50 @@ fn deferred_entries_that_never_come_back_do_not_shut_out_a_later_tenant() {
     owner.assign(200, 1);
     owner.settle(copy);
     for (tenant, offsets) in [("stuck", 0..199), ("later", 199..200)] {
-        for offset in offsets.clone() {
-            owner.keeper.handle(StoreRequest::Write {
-                ticket: Ticket::for_tests(),
-                record: at(offset),
-                lane: Some(LaneKey(offset as u64)),
-                tenant: Some(tenant.into()),
-                change: EntryChange::Defer,
-            });
-        }
+        offsets.clone().for_each(|offset| owner.defer(offset, offset as u64, tenant));
         owner.allow_replays(copy);
         assert_eq!(owner.take_due().first(), Some(&offsets.start), "{tenant}");
     }
+}
+
+#[test]
+fn a_key_that_is_stuck_does_not_hold_up_the_rest_of_its_tenants_backlog() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::restored(1200, copy);
+    (0..1100).for_each(|offset| owner.defer(offset, 1, "acme"));
+    owner.defer(1100, 2, "acme");
+    owner.allow_replays(copy);
+    assert_eq!(owner.due_soon(copy), Vec::from_iter(0..1000));
+
+    (1..1000).for_each(|offset| owner.give_back(offset, Duration::ZERO));
+    assert_eq!(owner.due_soon(copy), [1100]);
+    owner.succeed(&[0, 1100]);
+    assert_eq!(owner.due_soon(copy), Vec::from_iter(1..1001));
+}
+
+#[test]
+fn a_tenant_that_rests_holds_up_only_the_key_that_it_shares() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::restored(10, copy);
+    owner.defer(0, 1, "acme");
+    owner.defer(1, 1, "resting");
+    owner.allow_replays(copy);
+    assert_eq!(owner.due_soon(copy), [0, 1]);
+    owner.succeed(&[0]);
+    owner.give_back(1, Duration::from_mins(5));
+    owner.defer(2, 2, "acme");
+    assert!(owner.due_soon(copy).contains(&2));
+}
+
+#[test]
+fn a_backlog_rests_until_its_tenant_is_resumed() {
+    let copy = &mut CopyLog::default();
+    let mut owner = Owner::restored(10, copy);
+    owner.defer(0, 1, "acme");
+    owner.allow_replays(copy);
+    assert_eq!(owner.take_due(), [0]);
+    owner.give_back(0, Duration::from_mins(5));
+    assert_eq!(owner.due_soon(copy), [0; 0]);
+    owner.keeper.handle(StoreRequest::EndRests);
+    assert_eq!(owner.due_soon(copy), [0]);
 }

@@ -21,7 +21,7 @@ impl Bench {
     }
 
     /// The offsets of the writes since the last call, each with the first word of its change.
-    fn writes(&mut self) -> Vec<String> {
+    pub(super) fn writes(&mut self) -> Vec<String> {
         let describe = |action| match action {
             Action::Store(StoreRequest::Write { record, change, .. }) => {
                 Some(format!("{} {}", format!("{change:?}").split(' ').next().unwrap(), record.offset()))

@@ -7,6 +7,7 @@ macro_rules! has {
 }
 
 mod adaptive;
+mod deferring;
 mod followers;
 mod group;
 mod load;

@@ -78,6 +78,17 @@ fn busy_tenants_that_hang_one_after_another_never_fill_the_pool() {
 }
 
 #[test]
+fn one_time_out_does_not_leave_a_tenant_behind_those_that_always_hang() {
+    let mut rig = rig(Tenants::default());
+    rig.serve(400 * SECONDS, |seen| match seen.tenant {
+        0..8 => HANGS,
+        99 if (100 * SECONDS..110 * SECONDS).contains(&seen.at) => HANGS,
+        _ => GOOD,
+    });
+    assert!(rig.calls_of(99).last().unwrap().at > 399 * SECONDS);
+}
+
+#[test]
 fn a_tenant_that_asks_for_quiet_gets_one_probe_after_each() {
     let mut rig = rig(Tenants::default());
     rig.serve(
