@@ -10,6 +10,9 @@ mod guide {}
 #[doc = include_str!("../docs/tenants.md")]
 mod tenants {}
 
+#[doc = include_str!("../docs/schemas.md")]
+mod schemas {}
+
 #[doc = include_str!("../docs/testing-handlers.md")]
 mod testing_handlers {}
 

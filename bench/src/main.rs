@@ -1,5 +1,6 @@
 //! Pawl's benchmarks. Their figures mean something only in a release build, on a quiet machine.
 
+mod avro;
 mod broker;
 mod compare;
 mod contend;
@@ -19,6 +20,8 @@ enum Benchmark {
     Contend(contend::Args),
     /// The start-up time, idle memory and CPU use of `pawl broker`
     Broker(broker::Args),
+    /// The registry's Avro decoder beside apache-avro
+    Avro,
     /// The dead-letter store
     #[command(subcommand)]
     Store(store::Benchmark),
@@ -32,6 +35,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Compare(args) => compare::run(args),
         Benchmark::Contend(args) => contend::run(args),
         Benchmark::Broker(args) => broker::run(args),
+        Benchmark::Avro => tokio::runtime::Runtime::new()?.block_on(avro::run()),
         Benchmark::Store(benchmark) => store::run(benchmark),
         Benchmark::Tenants(benchmark) => tenants::run(benchmark),
     }

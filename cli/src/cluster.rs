@@ -16,7 +16,7 @@ pub struct Cluster {
     #[arg(long, global = true, value_name = "HOST:PORT", env = "PAWL_BROKERS", hide_env_values = true)]
     brokers: Option<String>,
 
-    /// A settings file, for its `brokers` and the login in its [kafka] section
+    /// A worker's settings, or a Kafka client's properties file, for the brokers and the login
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
 }

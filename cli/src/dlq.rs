@@ -2,6 +2,7 @@
 
 mod change;
 mod choice;
+mod correction;
 mod discard;
 mod draft;
 mod erase;
@@ -45,7 +46,7 @@ enum Command {
     Erase(Choosing<discard::Args>),
     /// Write dead letters as JSON Lines
     Export(Choosing<read::ExportArgs>),
-    /// Add the dead letters of an export
+    /// Add the dead letters of an export, or of a dead-letter topic of Spring's or Connect's
     Import(import::Args),
     /// Export what a damaged store still holds, and leave it as it is
     Salvage(salvage::Args),

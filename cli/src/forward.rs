@@ -2,14 +2,17 @@
 
 mod descriptors;
 mod endpoint;
+mod settings;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use pawl::Worker;
 use pawl::config::{Secret, Sources};
+use pawl::registry::Registry;
 
 use self::endpoint::Endpoint;
+pub use self::settings::Settings;
 use crate::exit::usage;
 
 #[derive(Debug, clap::Args)]
@@ -26,19 +29,14 @@ pub struct Args {
 /// Runs until SIGTERM or Ctrl-C.
 pub async fn run(args: Args) -> Result<()> {
     let mut sources = args.config.map(Sources::file).transpose()?.unwrap_or_default().with_env();
-    let headers = sources.take_section("forward.headers")?;
-    let section = sources.take_section("forward")?;
-    if let Some((name, _)) = section.iter().find(|&(name, _)| name != "url") {
-        return Err(usage(format!(
-            "unknown setting `forward.{name}`; [forward] takes only `url`, and headers go in [forward.headers]"
-        )));
-    }
-    let Some(url) = args.url.as_ref().or(section.get("url")) else {
+    let settings = Settings::take(&mut sources)?;
+    let Some(url) = args.url.as_ref().or(settings.url.as_ref()) else {
         return Err(usage("say where to post, with --url URL or PAWL_FORWARD__URL"));
     };
     let max_calls = descriptors::make_room_for_calls();
-    let endpoint = Endpoint::new(url, &headers, max_calls)?;
+    let mut endpoint = Endpoint::new(url, &settings, max_calls)?;
     let mut config = sources.config()?;
+    endpoint.registry = settings.decodes.then(|| Registry::new(&config.registry)).transpose()?;
     if config.concurrency > max_calls {
         tracing::warn!(
             "the limit on open files allows a concurrency of only {max_calls}; for {}, raise `ulimit -n` to {}",

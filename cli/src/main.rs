@@ -1,6 +1,7 @@
 //! The `pawl` command: a thin layer over the framework and the embedded broker.
 
 mod broker;
+mod check;
 mod cluster;
 mod completions;
 mod demo;
@@ -11,6 +12,7 @@ mod group;
 mod output;
 mod plan;
 mod produce;
+mod schemas;
 mod status;
 mod steer;
 mod target;
@@ -32,6 +34,8 @@ enum Command {
     Broker(broker::Args),
     /// Run a worker that posts each record to a URL
     Forward(forward::Args),
+    /// Try a worker's settings, login, topics and rights, without joining its group
+    Check(check::Args),
     /// List, show, count, replay, discard, export and import dead letters
     Dlq(Box<dlq::Args>),
     /// Show each partition's lag, and the record that holds its commit back
@@ -61,6 +65,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(args) => demo::run(args).await,
         Command::Broker(args) => broker::run(args).await,
         Command::Forward(args) => forward::run(args).await,
+        Command::Check(args) => check::run(args).await,
         Command::Dlq(args) => dlq::run(*args).await,
         Command::Status(args) => status::run(args).await,
         Command::Pause(args) => steer::pause(args).await,

@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 
 /// A module imports only from those before it.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 19] = [
     "model",
     "status",
     "runtime",
+    "web",
     "properties",
     "config",
     "engine",
     "kafka",
     "dead_letters",
     "handler",
+    "registry",
     "batch",
     "telemetry",
     "pool",

@@ -39,6 +39,11 @@
 //! | `zstd` | on | the zstd codec; gzip, snappy and lz4 are always there |
 //! | `http` | on | probes, metrics, the page and the admin API over HTTP |
 //! | `webhook` | on | `notify.url`; implies `tls` |
+//! | `oidc` | on | `login.oidc_url`; implies `tls` |
+//! | `aws` | off | `login.aws_msk_region`, for Amazon MSK's IAM |
+//! | `registry` | off | `pawl::registry`: Schema Registry's JSON Schema, and its Protobuf into prost's types |
+//! | `avro` | off | the registry's Avro |
+//! | `protobuf` | off | the registry's Protobuf as JSON, or into serde's types |
 //! | `telemetry` | off | a ready-made set-up of logs and metrics |
 //! | `otel` | off | traces for OpenTelemetry |
 //! | `testing` | off | `pawl::testing`: a worker on an embedded broker, for your own tests |
@@ -60,6 +65,8 @@ mod model;
 pub mod ops;
 mod pool;
 mod properties;
+#[cfg(feature = "registry")]
+pub mod registry;
 mod runtime;
 #[cfg(test)]
 mod simulation;
@@ -67,6 +74,8 @@ pub mod status;
 pub mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(feature = "http-client")]
+mod web;
 mod worker;
 
 pub use async_trait::async_trait;
@@ -85,7 +94,7 @@ pub use self::model::{
     RecordId, ResultExt, TopicPartition,
 };
 pub use self::status::Status;
-pub use self::worker::Worker;
-#[cfg(feature = "webhook")]
+#[cfg(feature = "http-client")]
 #[doc(hidden)]
-pub use self::worker::webhook::{http_cause, http_client};
+pub use self::web::{http_cause, http_client};
+pub use self::worker::Worker;

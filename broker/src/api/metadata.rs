@@ -9,6 +9,9 @@ use crate::node::NODE_ID;
 use crate::settings::Settings;
 use crate::store::{self, Store, Topic};
 
+/// A bit for each operation that a topic's ACL can allow. There are no ACLs here.
+const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+
 impl Serve for MetadataRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=12;
     const LAYOUT: Field = Struct(&[
@@ -41,6 +44,10 @@ impl Serve for MetadataRequest {
                     .filter(|_| asked.topic_id.is_nil())
                     .ok_or(ErrorCode::UnknownTopicId)?;
                 find(&mut store, name, create.then_some(cx.node.config.default_partitions)).map(describe)
+            });
+            let described = described.map(|topic| match self.include_topic_authorized_operations {
+                true => topic.with_topic_authorized_operations(ALL_TOPIC_OPERATIONS),
+                false => topic,
             });
             let code = described.code();
             let reply =

@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use pawl::admin::{Admin, Reading};
 use pawl::ops::{DeadLetter, MAX_PAGE, Outcome};
 use pawl::{Status, TopicPartition};
 use serde_json::json;
@@ -13,6 +14,7 @@ use serde_json::json;
 use super::Manner;
 use super::change::{check_known, progress};
 use super::spool::Spool;
+use crate::cluster::Cluster;
 use crate::exit::usage;
 use crate::output::{self, count};
 use crate::produce::Lines;
@@ -20,13 +22,23 @@ use crate::target::{Fleet, Member, Need, Target, owner};
 
 /// A batch ends with the record that takes it past this size.
 const BATCH_BYTES: usize = 2 << 20;
+/// Whose failure a record of a dead-letter topic is, by Spring's word or Connect's.
+const GROUP_HEADERS: [&str; 2] = ["kafka_dlt-original-consumer-group", "__connect.errors.connector.name"];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// A file that `pawl dlq export` wrote [default: standard input]
     file: Option<PathBuf>,
+    /// Read this dead-letter topic instead
+    #[arg(long, value_name = "TOPIC", conflicts_with = "file")]
+    from_topic: Option<String>,
+    /// Of a topic that several consumer groups share, take only what this one failed
+    #[arg(long, value_name = "NAME", requires = "from_topic")]
+    group: Option<String>,
     #[command(flatten)]
     manner: Manner,
+    #[command(flatten)]
+    cluster: Cluster,
     #[command(flatten)]
     target: Target,
 }
@@ -35,6 +47,22 @@ pub struct Args {
 struct Input {
     spool: Spool<DeadLetter>,
     places: BTreeMap<TopicPartition, Vec<Place>>,
+    /// How many records of a topic are no dead letters, and what is wrong with the first.
+    left_out: Option<(u64, String)>,
+}
+
+impl Input {
+    fn new() -> Result<Self> {
+        Ok(Self { spool: Spool::new()?, places: BTreeMap::new(), left_out: None })
+    }
+
+    fn push(&mut self, letter: &DeadLetter) -> Result<()> {
+        let position = self.spool.push(letter)?;
+        let place =
+            Place { order: letter.run_order(), position, bytes: (self.spool.len() - position) as usize };
+        self.places.entry(letter.entry.id.source().clone()).or_default().push(place);
+        Ok(())
+    }
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -51,15 +79,17 @@ struct Counts {
 }
 
 pub(super) async fn run(args: Args) -> Result<()> {
-    let input = match args.file.as_deref().filter(|&path| path != Path::new("-")) {
-        Some(path) => {
+    let input = match (&args.from_topic, args.file.as_deref().filter(|&path| path != Path::new("-"))) {
+        (Some(topic), _) => read_topic(&args.cluster.admin().await?, topic, args.group.as_deref()).await,
+        (None, Some(path)) => {
             let file = File::open(path)
                 .map_err(|error| usage(format!("cannot read {}: {error}", path.display())))?;
             check(BufReader::new(file))
         }
-        None => check(io::stdin().lock()),
+        (None, None) => check(io::stdin().lock()),
     };
-    let input = input.map_err(|error| anyhow!("{error:#} (nothing was imported)"))?;
+    let mut input = input.map_err(|error| anyhow!("{error:#} (nothing was imported)"))?;
+    let left_out = input.left_out.take();
     let import = async |fleet: &Fleet| {
         let mut counts = Counts::default();
         let outcome = add_all(fleet, input, &mut counts).await;
@@ -75,16 +105,47 @@ pub(super) async fn run(args: Args) -> Result<()> {
             _ => output::line(format_args!("Imported {imported}, and left out {present} already there.")),
         }
     };
-    args.target.run(Need::Store, import).await
+    args.target.run(Need::Store, import).await?;
+    match left_out {
+        Some((records, first)) => {
+            bail!("left out {} of the topic, such as {first}", count(records, "record"))
+        }
+        None => Ok(()),
+    }
 }
 
 fn check(input: impl BufRead) -> Result<Input> {
-    let (mut lines, mut input) = (Lines::new(input), Input { spool: Spool::new()?, places: BTreeMap::new() });
+    let (mut lines, mut input) = (Lines::new(input), Input::new()?);
     while let Some((number, line)) = lines.next()? {
-        let letter = DeadLetter::from_json(line).map_err(|error| anyhow!("line {number}: {error}"))?;
-        let place =
-            Place { order: letter.run_order(), position: input.spool.push(&letter)?, bytes: line.len() };
-        input.places.entry(letter.entry.id.source().clone()).or_default().push(place);
+        input.push(&DeadLetter::from_json(line).map_err(|error| anyhow!("line {number}: {error}"))?)?;
+    }
+    Ok(input)
+}
+
+/// A stray record must not keep all the others out for ever, so it is only counted.
+async fn read_topic(admin: &Admin, topic: &str, group: Option<&str>) -> Result<Input> {
+    let (mut records, mut input, mut first_group) =
+        (admin.read(&Reading::of(topic)).await?, Input::new()?, None);
+    while let Some(record) = records.next().await? {
+        let failed_in =
+            GROUP_HEADERS.iter().find_map(|name| record.header(name)).map(String::from_utf8_lossy);
+        match (group, failed_in) {
+            (Some(wanted), failed_in) if failed_in.as_deref() != Some(wanted) => continue,
+            (None, Some(other)) if *first_group.get_or_insert_with(|| other.to_string()) != other => {
+                let first = first_group.unwrap_or_default();
+                bail!(
+                    "the topic has the failures of both {first:.200} and {other:.200}; choose one, with --group NAME"
+                );
+            }
+            _ => {}
+        }
+        match DeadLetter::from_topic(&record) {
+            Ok(letter) => input.push(&letter)?,
+            Err(error) => {
+                let first = || (0, format!("{topic}:{}:{}: {error}", record.partition(), record.offset()));
+                input.left_out.get_or_insert_with(first).0 += 1;
+            }
+        }
     }
     Ok(input)
 }

@@ -1,22 +1,17 @@
 //! `pawl dlq replay`: schedules every entry first, and then only watches, so it can be closed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use pawl::RecordId;
-use pawl::ops::{Change, Correction, Entry, EntryState, Filter, MAX_REQUEST_BYTES, Outcome, Replay};
+use pawl::ops::{Change, Entry, EntryState, Filter, Outcome, Replay};
 use serde::Serialize;
 
-use super::Manner;
 use super::change::{Changes, check_known, progress, total};
-use crate::exit::usage;
+use super::{Manner, correction};
 use crate::output::{self, count, escape};
 use crate::target::{Fleet, Member};
 
@@ -37,15 +32,8 @@ pub struct Args {
     /// Schedule the replays, and do not wait for their outcomes
     #[arg(long)]
     no_wait: bool,
-    /// Replay one id with this value; the original is kept
-    #[arg(long, value_name = "TEXT", group = "correction")]
-    value: Option<OsString>,
-    /// Replay one id with the bytes of this file as its value; - is standard input
-    #[arg(long, value_name = "FILE", group = "correction")]
-    value_file: Option<PathBuf>,
-    /// Replay one id with no value
-    #[arg(long, group = "correction")]
-    tombstone: bool,
+    #[command(flatten)]
+    correction: correction::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -71,7 +59,9 @@ struct Account {
 
 pub(super) async fn run(fleet: &Fleet, filter: Filter, args: Args, manner: Manner) -> Result<()> {
     let mut request = Replay::new(filter);
-    (request.dry_run, request.rate, request.correction) = (args.dry_run, args.rate, args.correction()?);
+    request.dry_run = args.dry_run;
+    request.rate = args.rate;
+    request.correction = args.correction.read(fleet, &request.filter).await?;
     let all = schedule(fleet, request).await?;
     let scheduled = count(total(&all, Outcome::Scheduled), "dead letter");
     let chosen = all.iter().flat_map(|changes| changes.outcomes.values()).sum();
@@ -121,17 +111,6 @@ async fn schedule(fleet: &Fleet, mut request: Replay) -> Result<Vec<Changes<'_>>
         changes.finish(&mut request, &bar).await?;
     }
     Ok(all)
-}
-
-impl Args {
-    fn correction(&self) -> Result<Option<Correction>> {
-        let value = match (&self.value, &self.value_file) {
-            (Some(text), _) => Some(text.as_encoded_bytes().into()),
-            (_, Some(path)) => Some(read_value(path)?.into()),
-            _ => None,
-        };
-        Ok((value.is_some() || self.tombstone).then_some(Correction { value }))
-    }
 }
 
 impl Account {
@@ -308,21 +287,4 @@ impl Sight {
         self.watched.contains(id)
             || self.entries.get(id).is_none_or(|entry| entry.running || is_released(entry))
     }
-}
-
-fn read_value(path: &Path) -> Result<Vec<u8>> {
-    /// In base64 it must still fit a request.
-    const LIMIT: usize = MAX_REQUEST_BYTES / 2;
-    let mut value = Vec::new();
-    let mut read = |input: &mut dyn Read| input.take(LIMIT as u64 + 1).read_to_end(&mut value);
-    if path == Path::new("-") {
-        read(&mut io::stdin())
-    } else {
-        File::open(path).and_then(|mut it| read(&mut it))
-    }
-    .map_err(|error| usage(format!("cannot read {}: {error}", path.display())))?;
-    if value.len() > LIMIT {
-        return Err(usage(format!("a corrected value can have at most {} MiB", LIMIT >> 20)));
-    }
-    Ok(value)
 }

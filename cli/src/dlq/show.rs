@@ -5,12 +5,15 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use pawl::ops::{Data, DeadLetter, Entry, Filter, Query};
+use pawl::ops::{Data, DeadLetter, Decoded, Entry, Filter, Query};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::Manner;
 use super::merge::Merged;
 use crate::exit::usage;
 use crate::output::{self, escape};
+use crate::schemas;
 use crate::target::{Fleet, Member};
 
 #[derive(Debug, clap::Args)]
@@ -21,6 +24,17 @@ pub struct Args {
     /// Write only the original value of one id, byte for byte, to a file or a pipe
     #[arg(long, conflicts_with_all = ["json", "hex"])]
     raw: bool,
+    #[command(flatten)]
+    schemas: schemas::Args,
+}
+
+/// A dead letter as JSON, with what a schema registry makes of it.
+#[derive(Serialize)]
+struct Shown<'a> {
+    #[serde(flatten)]
+    letter: &'a DeadLetter,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decoded: Option<Value>,
 }
 
 pub(super) async fn run(fleet: &Fleet, filter: Filter, args: Args, manner: Manner) -> Result<()> {
@@ -30,16 +44,19 @@ pub(super) async fn run(fleet: &Fleet, filter: Filter, args: Args, manner: Manne
         ));
     }
     let (mut letters, mut shown) = (Merged::<DeadLetter>::new(fleet, &Query::new(filter)), 0);
+    let schemas = args.schemas.open()?;
     while let Some((member, letter)) = letters.next().await? {
         if args.raw {
             return output::bytes(&letter.value.unwrap_or_default().0);
-        } else if manner.json {
-            output::json(&member.sign(letter))?;
+        }
+        let decoded = if args.hex { Decoded::default() } else { schemas.decode(member, &letter).await };
+        if manner.json {
+            output::json(&member.sign(Shown { letter: &letter, decoded: as_json(&decoded) }))?;
         } else {
             if shown > 0 {
                 output::line("")?;
             }
-            print(member, &letter, args.hex)?;
+            print(member, &letter, &decoded, args.hex)?;
         }
         shown += 1;
     }
@@ -56,7 +73,14 @@ pub(super) fn text(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
 
-fn print(member: &Member, letter: &DeadLetter, hex: bool) -> Result<()> {
+fn as_json(decoded: &Decoded) -> Option<Value> {
+    let parse = |text: &Option<String>| serde_json::from_str::<Value>(text.as_deref()?).ok();
+    let (key, value, correction) = (parse(&decoded.key), parse(&decoded.value), parse(&decoded.correction));
+    (*decoded != Decoded::default())
+        .then(|| json!({ "key": key, "value": value, "correction": correction, "error": decoded.error }))
+}
+
+fn print(member: &Member, letter: &DeadLetter, decoded: &Decoded, hex: bool) -> Result<()> {
     let entry = &letter.entry;
     let or_null = |data: &Option<Data>| data.as_ref().map_or_else(|| "(null)".into(), |data| text(&data.0));
     field("Id", Some(&entry.id))?;
@@ -71,12 +95,21 @@ fn print(member: &Member, letter: &DeadLetter, hex: bool) -> Result<()> {
     field("Failed", entry.failed_at)?;
     field("First error", Some(&letter.first_error).filter(|&first| *first != entry.error))?;
     field("Error", entry.failed_at.map(|_| &entry.error))?;
-    field("Key", Some(or_null(&entry.key)))?;
+    field("Published", entry.published_at)?;
+    match &decoded.key {
+        Some(json) => value("Key", Some(&json.as_str().into()), false)?,
+        None => field("Key", Some(or_null(&entry.key)))?,
+    }
     for header in &letter.headers {
         field("Header", Some(format!("{}: {}", text(&header.name.0), or_null(&header.value))))?;
     }
-    value("Value", letter.value.as_ref(), hex)?;
-    letter.correction.iter().try_for_each(|correction| value("Corrected", correction.value.as_ref(), hex))
+    field("Not decoded", decoded.error.as_ref())?;
+    let or_bytes = |json: &Option<String>, bytes: &Option<Data>| {
+        json.as_deref().map(Data::from).or_else(|| bytes.clone())
+    };
+    value("Value", or_bytes(&decoded.value, &letter.value).as_ref(), hex)?;
+    let Some(correction) = &letter.correction else { return Ok(()) };
+    value("Corrected", or_bytes(&decoded.correction, &correction.value).as_ref(), hex)
 }
 
 fn field(name: &str, value: Option<impl Display>) -> Result<()> {

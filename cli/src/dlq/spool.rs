@@ -35,6 +35,11 @@ impl<T: Serialize> Spool<T> {
         Ok(position)
     }
 
+    /// In bytes.
+    pub fn len(&self) -> u64 {
+        self.end
+    }
+
     pub fn read(self) -> Result<Reader<T>> {
         let mut file = self.file.into_inner().context(TROUBLE)?;
         file.rewind().context(TROUBLE)?;

@@ -5,13 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use pawl::config::{Secret, Section};
+use pawl::config::Secret;
+use pawl::registry::Registry;
 use pawl::{Failure, Handler, Record};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::header::{CONTENT_LENGTH, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Response, Url};
 use tokio::sync::Semaphore;
 
+use super::Settings;
 use crate::exit::usage;
 
 /// A wrong clock or a careless server must not put a record away for years.
@@ -26,6 +28,8 @@ pub struct Endpoint {
     /// Opens a connection for each request.
     unpooled: Client,
     url: Url,
+    /// With one, values are posted as JSON.
+    pub(super) registry: Option<Registry>,
     /// `pawl tune` can raise the concurrency past what the limit on open files allows.
     calls: Semaphore,
     has_succeeded_since_415: AtomicBool,
@@ -34,8 +38,15 @@ pub struct Endpoint {
 #[pawl::async_trait]
 impl Handler for Endpoint {
     async fn handle(&self, record: &Record) -> Result<(), Failure> {
+        let json = match &self.registry {
+            Some(registry) => {
+                registry.value::<serde_json::Value>(record).await?.map(|value| value.to_string())
+            }
+            None => None,
+        };
+        let body = json.as_ref().map(String::as_bytes).or(record.value()).unwrap_or_default();
         let _call = self.calls.acquire().await?;
-        let response = self.post(record).await.map_err(no_answer)?;
+        let response = self.post(record, body).await.map_err(no_answer)?;
         let status = response.status().as_u16();
         let delay = response.headers().get(RETRY_AFTER).and_then(|value| delay(value, SystemTime::now()));
         _ = tokio::time::timeout(MAX_BODY_TIME, skip_body(response)).await;
@@ -55,20 +66,21 @@ impl Handler for Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(url: &Secret, headers: &Section, max_calls: usize) -> Result<Self> {
+    pub fn new(url: &Secret, settings: &Settings, max_calls: usize) -> Result<Self> {
         let url = Url::parse(url.expose())
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or_else(|| usage("the URL to post to must read like https://example.com/orders"))?;
-        let headers = headers.iter().map(header).collect::<Result<HeaderMap>>()?;
         let client = |idle_connections| {
-            let client = pawl::http_client(&url).default_headers(headers.clone()).http1_title_case_headers();
+            let client =
+                pawl::http_client(&url).default_headers(settings.headers.clone()).http1_title_case_headers();
             client.pool_max_idle_per_host(idle_connections).build().context("cannot set up the HTTP client")
         };
         Ok(Self {
             pooled: client(max_calls)?,
             unpooled: client(0)?,
             url,
+            registry: None,
             calls: Semaphore::new(max_calls),
             has_succeeded_since_415: AtomicBool::new(false),
         })
@@ -76,9 +88,9 @@ impl Endpoint {
 
     /// A connection may have died in the pool, and so may all the others there. That says nothing of the record, so
     /// only a failure on a new connection counts.
-    async fn post(&self, record: &Record) -> reqwest::Result<Response> {
-        match self.request(&self.pooled, record).send().await {
-            Err(error) if !error.is_connect() => self.request(&self.unpooled, record).send().await,
+    async fn post(&self, record: &Record, body: &[u8]) -> reqwest::Result<Response> {
+        match self.request(&self.pooled, record, body).send().await {
+            Err(error) if !error.is_connect() => self.request(&self.unpooled, record, body).send().await,
             answer => answer,
         }
     }
@@ -93,8 +105,7 @@ impl Endpoint {
         Failure::retry(format!("{error}; set the Content-Type that it takes under [forward.headers]"))
     }
 
-    fn request(&self, client: &Client, record: &Record) -> RequestBuilder {
-        let value = record.value().unwrap_or_default();
+    fn request(&self, client: &Client, record: &Record, body: &[u8]) -> RequestBuilder {
         let mut request = client
             .post(self.url.clone())
             .header("pawl-topic", record.topic())
@@ -103,28 +114,15 @@ impl Endpoint {
             .header("pawl-attempt", record.attempt())
             .header("idempotency-key", record.id().to_string())
             // It would be left out for an empty body, which some servers answer with 411.
-            .header(CONTENT_LENGTH, value.len());
+            .header(CONTENT_LENGTH, body.len());
         if let Some(key) = record.key() {
             request = request.header("pawl-key", percent_encode(key, ESCAPED).to_string());
         }
         if record.value().is_none() {
             request = request.header("pawl-tombstone", "true");
         }
-        request.body(value.to_vec())
+        request.body(body.to_vec())
     }
-}
-
-fn header((name, value): (&str, &Secret)) -> Result<(HeaderName, HeaderValue)> {
-    let refuse = |why| usage(format!("[forward.headers]: `{name}` {why}"));
-    if name.starts_with("pawl-") || matches!(name, "idempotency-key" | "content-length" | "transfer-encoding")
-    {
-        return Err(refuse("is Pawl's to set; remove it"));
-    }
-    let name = name.parse().map_err(|_| refuse("is no header's name; use letters, digits and dashes"))?;
-    let mut value = HeaderValue::from_bytes(value.expose().as_bytes())
-        .map_err(|_| refuse("has a line break or a control character in its value; remove it"))?;
-    value.set_sensitive(true);
-    Ok((name, value))
 }
 
 fn no_answer(error: reqwest::Error) -> Failure {

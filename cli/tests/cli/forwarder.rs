@@ -15,7 +15,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::support::{Kafka, command, pawl};
+use crate::support::{Kafka, Outcome, command, pawl};
 
 pub const GROUP: &str = "billing";
 
@@ -144,7 +144,12 @@ impl Site {
 
     /// What `pawl dlq list` shows.
     pub fn entries(&self) -> Vec<Value> {
-        pawl(&["dlq", "list", "--json", "--store", self.store().to_str().unwrap()]).json()
+        self.pawl(&["dlq", "list", "--json"]).json()
+    }
+
+    /// Runs a command on the worker's store.
+    pub fn pawl(&self, args: &[&str]) -> Outcome {
+        pawl(&[args, &["--store", self.store().to_str().unwrap()]].concat())
     }
 }
 

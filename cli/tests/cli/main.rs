@@ -2,6 +2,7 @@
 
 mod admin_api;
 mod broker;
+mod check;
 mod connections;
 mod daemon;
 mod demo;
@@ -10,10 +11,13 @@ mod fleet;
 mod forward;
 mod forwarder;
 mod group;
+mod managed;
 mod notifications;
 mod plan;
 mod process;
 mod produce;
+mod publishing;
+mod registry;
 mod releases;
 mod service;
 mod steer;

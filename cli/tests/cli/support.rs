@@ -14,9 +14,16 @@ use serde_json::Value;
 /// The binary, untouched by the settings in the environment of whoever runs the tests.
 pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pawl"));
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PAWL_")) {
-        command.env_remove(name);
+    for (name, _) in std::env::vars_os() {
+        if [&b"PAWL_"[..], b"AWS_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix)) {
+            command.env_remove(name);
+        }
     }
+    // No test may find this machine's own credentials, or ask a metadata address for them.
+    command
+        .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("AWS_CONFIG_FILE", "/dev/null")
+        .env("AWS_SHARED_CREDENTIALS_FILE", "/dev/null");
     command.env_remove("RUST_LOG").args(args);
     command
 }
@@ -114,12 +121,16 @@ impl Kafka {
 
     /// Every record in one partition of `orders`.
     pub fn records(&self, partition: i32) -> Vec<OwnedMessage> {
+        self.records_of("orders", partition)
+    }
+
+    pub fn records_of(&self, topic: &str, partition: i32) -> Vec<OwnedMessage> {
         let consumer = self.consumer("reader");
         let mut assignment = TopicPartitionList::new();
-        assignment.add_partition_offset("orders", partition, Offset::Beginning).unwrap();
+        assignment.add_partition_offset(topic, partition, Offset::Beginning).unwrap();
         consumer.assign(&assignment).unwrap();
         let next =
             |_| wait_for("a record", || Some(consumer.poll(Duration::from_millis(50))?.unwrap().detach()));
-        (0..self.broker.end_offset("orders", partition).unwrap()).map(next).collect()
+        (0..self.broker.end_offset(topic, partition).unwrap()).map(next).collect()
     }
 }

@@ -2,7 +2,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Config, Field, Ordering, Schedule, Secret, Start, TenantLimits};
+use super::{
+    Config, Field, Ordering, PublishHeaders, RegistrySettings, Schedule, Secret, Start, TenantLimits,
+};
 use crate::{Error, TokenProvider};
 
 /// Builds a [`Config`] in code. The defaults and the meaning of each setting are given with its field.
@@ -119,6 +121,26 @@ impl ConfigBuilder {
     /// Sets [`DeadLetters::drain_only`](super::DeadLetters::drain_only).
     pub fn drain_only(self, drain_only: bool) -> Self {
         self.set(|config| config.dead_letters.drain_only = drain_only)
+    }
+
+    /// Sets [`DeadLetters::publish_to`](super::DeadLetters::publish_to).
+    pub fn publish_to(self, topic: impl Into<String>) -> Self {
+        self.set(|config| config.dead_letters.publish_to = Some(topic.into()))
+    }
+
+    /// Sets [`DeadLetters::publish_headers`](super::DeadLetters::publish_headers).
+    pub fn publish_headers(self, headers: PublishHeaders) -> Self {
+        self.set(|config| config.dead_letters.publish_headers = headers)
+    }
+
+    /// Sets [`DeadLetters::publish_removes`](super::DeadLetters::publish_removes).
+    pub fn publish_removes(self, removes: bool) -> Self {
+        self.set(|config| config.dead_letters.publish_removes = removes)
+    }
+
+    /// Sets [`Config::registry`].
+    pub fn registry(self, registry: RegistrySettings) -> Self {
+        self.set(|config| config.registry = registry)
     }
 
     /// Sets [`Breaker::enabled`](super::Breaker::enabled).

@@ -1,7 +1,8 @@
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{KafkaSettings, Sources, TokenProvider, TokenSource, validate};
+use super::{KafkaSettings, Secret, Sources, TokenProvider, TokenSource, validate};
 use crate::{Error, properties};
 
 /// How to reach a cluster and log in to it. Making one opens no socket.
@@ -19,15 +20,22 @@ pub struct Connection {
     pub(crate) brokers: String,
     pub(crate) kafka: KafkaSettings,
     pub(crate) tokens: Option<Arc<TokenSource>>,
+    /// The SASL extensions that go with each token.
+    pub(crate) extensions: BTreeMap<String, Secret>,
 }
 
 impl Connection {
     /// A plain connection to `brokers`: `host:port`, separated by commas.
     pub fn new(brokers: impl Into<String>) -> Self {
-        Self { brokers: brokers.into(), kafka: KafkaSettings::default(), tokens: None }
+        Self {
+            brokers: brokers.into(),
+            kafka: KafkaSettings::default(),
+            tokens: None,
+            extensions: BTreeMap::new(),
+        }
     }
 
-    /// Reads `brokers` and `[kafka]` from a settings file, with the environment on top.
+    /// Reads `brokers`, `[kafka]` and `[login]` from a settings file or a properties file, with the environment on top.
     ///
     /// See [`Sources::connection`].
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
@@ -66,7 +74,7 @@ impl Connection {
         let mechanism = self.kafka.get("sasl.mechanism").unwrap_or("OAUTHBEARER");
         if self.tokens.is_some() && mechanism != "OAUTHBEARER" {
             return Err(Error::config(
-                "a token provider is set, but sasl.mechanism under [kafka] is not OAUTHBEARER; remove one of them",
+                "[login] or a token provider is set, but sasl.mechanism under [kafka] is not OAUTHBEARER; remove one of them",
             ));
         }
         Ok(())
@@ -76,7 +84,8 @@ impl Connection {
     pub(crate) fn validate_for_use(&self) -> Result<(), Error> {
         self.validate()?;
         self.check_prefixes()?;
-        self.check_mechanism()
+        self.check_mechanism()?;
+        self.check_tokens()
     }
 
     /// In upper case.
@@ -98,6 +107,21 @@ impl Connection {
             ))),
             _ => Ok(()),
         }
+    }
+
+    fn check_tokens(&self) -> Result<(), Error> {
+        let wants_tokens =
+            self.protocol().starts_with("SASL") && self.kafka.get("sasl.mechanism") == Some("OAUTHBEARER");
+        if wants_tokens
+            && self.tokens.is_none()
+            && self.kafka.get("enable.sasl.oauthbearer.unsecure.jwt").is_none()
+        {
+            return Err(Error::config(
+                "sasl.mechanism is OAUTHBEARER, but nothing provides tokens; say under [login] where they come from, or \
+                 call with_token_provider",
+            ));
+        }
+        Ok(())
     }
 
     /// librdkafka's default is Kerberos, and its advice is to recompile it.

@@ -7,8 +7,7 @@ use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::keys::Value;
-use super::tenants::fold_case;
+use super::keys::{Value, fold_case};
 use crate::Error;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -22,10 +21,9 @@ pub(super) struct Line {
 }
 
 /// The assignments of a TOML file, from top to bottom.
-pub(super) fn read_settings(path: &Path) -> Result<Vec<Line>, Error> {
-    let text = read_text(path)?;
+pub(super) fn read_settings(path: &Path, text: &str) -> Result<Vec<Line>, Error> {
     let document = Document { path, newlines: text.match_indices('\n').map(|(at, _)| at).collect() };
-    let table = DeTable::parse(&text).map_err(|error| {
+    let table = DeTable::parse(text).map_err(|error| {
         let line = document.line_at(error.span().map_or(0, |span| span.start));
         let hint = syntax_hint(text.lines().nth(line - 1).unwrap_or_default());
         document.error(line, &format!("this is not TOML: {}{hint}", error.message()))

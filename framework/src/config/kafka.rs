@@ -141,11 +141,19 @@ const OWNED: &[(&[&str], &[&str], &str)] = &[
     (&["enabled_events", "log.queue"], &[], "Pawl depends on the events that it changes"),
 ];
 
+pub(super) fn is_owned(name: &str) -> bool {
+    owned(name).is_some()
+}
+
 fn owned(name: &str) -> Option<(&'static [&'static str], &'static str)> {
     OWNED.iter().find(|(names, ..)| names.contains(&name)).map(|&(_, agreeing, why)| (agreeing, why))
 }
 
 /// The error completes a sentence that begins with the property's name.
+pub(super) fn check_as_written(name: &str, value: &str) -> Result<(), String> {
+    check(name, &plain(name, value.into()))
+}
+
 fn check(name: &str, value: &str) -> Result<(), String> {
     if let Some((agreeing, why)) = owned(name) {
         let agrees = agreeing.iter().any(|ours| ours.eq_ignore_ascii_case(value.trim()));

@@ -1,10 +1,11 @@
 //! The name of each setting in files and in the environment, and how its value is read.
 
+use super::login::{parse_extensions, split_extension};
 use super::units::{
     parse_address, parse_choice, parse_duration, parse_rate, parse_size, parse_switch, parse_whole,
     split_list,
 };
-use super::{Config, Ordering, Start};
+use super::{Config, Ordering, PublishHeaders, Secret, Start};
 use crate::Error;
 
 /// A value from any source. Numbers and booleans are text too, since the environment has nothing else.
@@ -27,6 +28,21 @@ impl Value {
         match self.verbatim()?.trim() {
             "" => Err(Error::config("it is empty; give it a value, or remove it")),
             text => Ok(text),
+        }
+    }
+
+    /// A program and its arguments. No shell reads them, so quotes mean nothing.
+    fn command(&self) -> Result<Vec<Secret>, Error> {
+        match self {
+            Self::List(words) if !words.is_empty() => {
+                Ok(words.iter().map(|word| word.as_str().into()).collect())
+            }
+            Self::Text(_) if !self.text()?.contains(['"', '\'', '|']) => {
+                Ok(self.text()?.split_whitespace().map(Into::into).collect())
+            }
+            _ => {
+                Err(Error::config(r#"no shell runs it; give a list such as ["get-token", "--for", "kafka"]"#))
+            }
         }
     }
 
@@ -76,6 +92,9 @@ const KEYS: &[(&str, Setter)] = keys! { value:
     dead_letters.single_worker = parse_switch(value.text()?)?;
     dead_letters.adopt = parse_switch(value.text()?)?;
     dead_letters.drain_only = parse_switch(value.text()?)?;
+    dead_letters.publish_to = Some(value.text()?.into());
+    dead_letters.publish_headers = parse_choice(value.text()?, PUBLISH_HEADERS)?;
+    dead_letters.publish_removes = parse_switch(value.text()?)?;
     breaker.enabled = parse_switch(value.text()?)?;
     tenants.from = Some(value.text()?.parse()?);
     tenants.concurrency = Some(parse_whole(value.text()?)?);
@@ -84,9 +103,27 @@ const KEYS: &[(&str, Setter)] = keys! { value:
     notify.url = Some(value.text()?.into());
     http.listen = Some(parse_address(value.text()?)?);
     http.token = Some(value.text()?.into());
+    login.token_file = Some(value.text()?.into());
+    login.token_command = Some(value.command()?);
+    login.oidc_url = Some(value.text()?.into());
+    login.oidc_client_id = Some(value.text()?.into());
+    login.oidc_client_secret = Some(value.text()?.into());
+    login.oidc_scope = Some(value.list().join(" "));
+    login.aws_msk_region = Some(value.text()?.to_lowercase());
+    login.extensions = parse_extensions(&value.list())?;
+    registry.url = Some(value.text()?.into());
+    registry.username = Some(value.text()?.into());
+    registry.password = Some(value.verbatim()?.into());
+    registry.token = Some(value.text()?.into());
 };
 
 const STARTS: &[(&str, Start)] = &[("earliest", Start::Earliest), ("latest", Start::Latest)];
+
+const PUBLISH_HEADERS: &[(&str, PublishHeaders)] =
+    &[("spring", PublishHeaders::Spring), ("connect", PublishHeaders::Connect)];
+
+/// The one setting that is no field: it stands for those in its file.
+pub(super) const PROPERTIES_FILE: &str = "kafka_properties";
 
 const ORDERINGS: &[(&str, Ordering)] = &[
     ("none", Ordering::None),
@@ -104,9 +141,19 @@ pub(super) fn find(key: &str) -> Option<Setter> {
 /// Whether `key` lies in a section that is neither Pawl's nor a slip for one.
 pub(super) fn is_foreign(key: &str) -> bool {
     let sections = names().filter_map(|name| Some(name.split_once('.')?.0)).chain(["kafka"]);
-    // Programs that are older than these two may have sections of their own by such names.
-    let sections = sections.filter(|section| !["tenants", "adaptive"].contains(section));
-    key.split_once('.').is_some_and(|(section, _)| nearest(section, sections).is_none())
+    // Programs that are older than these sections may have their own by such names.
+    let sections = sections.filter(|section| !["tenants", "adaptive", "login", "registry"].contains(section));
+    let logins = names().filter(|name| name.starts_with("login."));
+    let is_of_login = split_extension(key).is_some() || nearest(key, logins).is_some();
+    !is_of_login && key.split_once('.').is_some_and(|(section, _)| nearest(section, sections).is_none())
+}
+
+/// A dotted key in lower case, but for the name of a tenant or of a SASL extension.
+pub(super) fn fold_case(key: &str) -> String {
+    match split_extension(key) {
+        Some(name) => format!("login.extensions.{name}"),
+        None => super::tenants::fold_case(key),
+    }
 }
 
 /// What to do about a key that [`find`] does not know.
@@ -117,7 +164,7 @@ pub(super) fn advice(key: &str) -> String {
         format!("did you mean `{meant}`?")
     } else if section.starts_with("tenants.") {
         "one tenant's limits go under [tenants.overrides.NAME]".into()
-    } else if !section.is_empty() && find(last).is_some() {
+    } else if !section.is_empty() && names().any(|name| name == last.replace('-', "_")) {
         format!("move `{last}` above the first [section]")
     } else if let (Some(meant), None) = (namesakes.next(), namesakes.next()) {
         format!("did you mean `{meant}`?")
@@ -145,7 +192,7 @@ pub(super) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
 }
 
 fn names() -> impl Iterator<Item = &'static str> {
-    KEYS.iter().map(|&(name, _)| name)
+    KEYS.iter().map(|&(name, _)| name).chain([PROPERTIES_FILE])
 }
 
 fn first_part(key: &str) -> &str {

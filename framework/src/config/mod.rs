@@ -1,11 +1,15 @@
 //! A worker's settings: [`Config`], its sections, and the places that they are read from.
 
 mod builder;
+mod client_file;
 mod connection;
+mod entry;
 mod field;
 mod file;
 mod kafka;
 mod keys;
+mod login;
+mod registry;
 mod secret;
 mod sources;
 mod subscription;
@@ -25,6 +29,8 @@ pub use self::builder::ConfigBuilder;
 pub use self::connection::Connection;
 pub use self::field::Field;
 pub use self::kafka::KafkaSettings;
+use self::login::Login;
+pub use self::registry::RegistrySettings;
 pub use self::secret::Secret;
 pub use self::sources::{Section, Sources};
 pub(crate) use self::subscription::{Subscription, is_pattern};
@@ -99,6 +105,10 @@ pub struct Config {
     pub http: Http,
     /// Properties for librdkafka, shared by every client that the worker opens.
     pub kafka: KafkaSettings,
+    /// Where the schemas of the records are.
+    pub registry: RegistrySettings,
+    /// What `tokens` was made from, unless a provider has taken its place.
+    login: Login,
     tokens: Option<Arc<TokenSource>>,
 }
 
@@ -132,7 +142,12 @@ impl Config {
 
     /// How this worker reaches its cluster, for a producer or an admin client of your own.
     pub fn connection(&self) -> Connection {
-        Connection { brokers: self.brokers.clone(), kafka: self.kafka.clone(), tokens: self.tokens.clone() }
+        Connection {
+            brokers: self.brokers.clone(),
+            kafka: self.kafka.clone(),
+            tokens: self.tokens.clone(),
+            extensions: self.login.extensions.clone(),
+        }
     }
 
     fn defaults() -> Self {
@@ -162,6 +177,9 @@ impl Config {
                 single_worker: false,
                 adopt: false,
                 drain_only: false,
+                publish_to: None,
+                publish_headers: PublishHeaders::Spring,
+                publish_removes: false,
             },
             breaker: Breaker { enabled: true },
             tenants: Tenants::default(),
@@ -169,6 +187,8 @@ impl Config {
             notify: Notify { url: None },
             http: Http { listen: None, token: None },
             kafka: KafkaSettings::default(),
+            registry: RegistrySettings::default(),
+            login: Login::default(),
             tokens: None,
         }
     }
@@ -251,6 +271,22 @@ pub struct DeadLetters {
     pub adopt: bool,
     /// Replays a retired worker's store without joining the group, and stops once it is empty.
     pub drain_only: bool,
+    /// An ordinary topic to which each exhausted record is also sent, at least once. Default: none.
+    pub publish_to: Option<String>,
+    /// Whose headers say there where a record came from, and why it failed. Default: [`PublishHeaders::Spring`].
+    pub publish_headers: PublishHeaders,
+    /// Whether a record leaves the store once that topic has it, as if it were discarded.
+    pub publish_removes: bool,
+}
+
+/// The headers of a record in a dead-letter topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PublishHeaders {
+    /// Those of Spring for Apache Kafka: `kafka_dlt-*`.
+    Spring,
+    /// Those of Kafka Connect: `__connect.errors.*`.
+    Connect,
 }
 
 /// The circuit breaker, which keeps an outage from parking every record.

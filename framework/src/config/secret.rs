@@ -14,6 +14,11 @@ impl Secret {
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }
+
+    /// Whether it can stand in a header as a bearer token.
+    pub(super) fn is_token(&self) -> bool {
+        !self.expose().is_empty() && self.expose().bytes().all(|byte| byte.is_ascii_graphic())
+    }
 }
 
 impl From<String> for Secret {

@@ -1,11 +1,13 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
 
-use super::keys::{self, Value};
-use super::tenants::{fold_case, split_override};
-use super::{Config, Connection, Secret, file};
+use super::entry::{Entry, Given, identity};
+use super::keys::{self, PROPERTIES_FILE, Value};
+use super::login::split_extension;
+use super::tenants::split_override;
+use super::{Config, Connection, RegistrySettings, Secret, client_file, file};
 use crate::model::one_line;
 use crate::{Error, properties};
 
@@ -27,12 +29,22 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Reads a TOML file of at most 1 MiB.
+    /// Reads a TOML file of at most 1 MiB, or a Kafka client's properties file as if `kafka_properties` named it.
     pub fn file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
+        let text = file::read_text(path)?;
+        let lines = match file::read_settings(path, &text) {
+            Err(_) if client_file::is_one(path, &text) => {
+                let (key, place) = (PROPERTIES_FILE.into(), path.display().to_string());
+                return Ok(Self {
+                    entries: vec![Entry { key, place, given: Given::Properties(text.into()) }],
+                });
+            }
+            lines => lines?,
+        };
         let mut first_lines = HashMap::new();
         let mut entries = Vec::new();
-        for file::Line { number, key, value } in file::read_settings(path)? {
+        for file::Line { number, key, value } in lines {
             let place = format!("{}, line {number}", path.display());
             if let Some(first) = first_lines.insert(identity(&key), number) {
                 return Err(Error::config(format!(
@@ -89,7 +101,7 @@ impl Sources {
         self.apply()?.finish()
     }
 
-    /// Only `brokers` and `[kafka]`. The file may lack `group` and `topics`, and hold other programs' sections.
+    /// Only `brokers`, `[kafka]` and `[login]`. The file may lack `group` and `topics`, and hold other programs' sections.
     pub fn connection(mut self) -> Result<Connection, Error> {
         self.entries.retain(|entry| !keys::is_foreign(&entry.key));
         let connection = self.apply()?.connection();
@@ -97,10 +109,43 @@ impl Sources {
         Ok(connection)
     }
 
+    /// Only `[registry]`, or what `kafka_properties` says in its place.
+    pub fn registry(mut self) -> Result<RegistrySettings, Error> {
+        self.entries.retain(|entry| entry.key.starts_with("registry.") || entry.names_properties_file());
+        self.entries.splice(..0, self.read_properties_file(|key| !key.starts_with("registry."))?);
+        self.entries.retain(|entry| !entry.names_properties_file());
+        let registry = self.apply()?.registry;
+        registry.validate()?;
+        Ok(registry)
+    }
+
+    /// The settings in the properties file, but for those that are given otherwise or are `unwanted`.
+    fn read_properties_file(&self, unwanted: impl Fn(&str) -> bool) -> Result<Vec<Entry>, Error> {
+        let Some(entry) = self.entries.iter().rfind(|entry| entry.names_properties_file()) else {
+            return Ok(Vec::new());
+        };
+        let (name, text) = match &entry.given {
+            Given::Properties(text) => (entry.place.clone(), text.clone()),
+            _ => {
+                let path = entry.path()?;
+                (path.display().to_string(), file::read_text(&path)?.into())
+            }
+        };
+        let given = HashSet::<String>::from_iter(self.entries.iter().map(Entry::identity));
+        let is_settled = |key: &str| unwanted(key) || given.contains(&identity(key));
+        let entry = |file::Line { number, key, value }| Entry {
+            key,
+            place: format!("{name}, line {number}"),
+            given: Given::InFile(value),
+        };
+        Ok(client_file::translate(&name, text.expose(), &is_settled)?.into_iter().map(entry).collect())
+    }
+
     fn apply(&self) -> Result<Config, Error> {
         self.check_variables_differ()?;
         let mut config = Config::defaults();
-        for entry in &self.entries {
+        let own = self.entries.iter().filter(|entry| !entry.names_properties_file());
+        for entry in self.read_properties_file(|_| false)?.iter().chain(own) {
             let Entry { key, place, .. } = entry;
             // In a file, an unknown property is left for `validate`, which knows what to advise.
             let property =
@@ -113,6 +158,10 @@ impl Sources {
                 config.kafka.set(property, value);
             } else if let Some((tenant, limit)) = split_override(key) {
                 entry.read(|value| config.tenants.set_override(tenant, limit, value.text()?))?;
+            } else if let Some(name) = split_extension(key) {
+                entry.read(|value| config.login.add_extension(name, value.text()?))?;
+            } else if entry.names_token_file() {
+                config.login.token_file = Some(entry.path()?);
             } else if let Some(set) = keys::find(key) {
                 entry.read(|value| set(&mut config, value))?;
             } else if entry.is_variable() {
@@ -125,6 +174,7 @@ impl Sources {
                 )));
             }
         }
+        config.tokens = config.login.tokens(&config.brokers)?;
         Ok(config)
     }
 
@@ -162,76 +212,6 @@ impl Section {
     /// underscores, so that `X_API_KEY` can name an HTTP header.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Secret)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value))
-    }
-}
-
-#[derive(Clone)]
-struct Entry {
-    /// The section and the key, joined by dots, in lower case but for a tenant's name.
-    key: String,
-    /// The file and line, or the variable's name.
-    place: String,
-    given: Given,
-}
-
-#[derive(Clone)]
-enum Given {
-    InFile(Value),
-    Variable(OsString),
-    /// A `_FILE` variable: the path of a file that holds the value.
-    PathVariable(OsString),
-}
-
-impl Entry {
-    /// `key` is the variable's name without `PAWL_`.
-    fn variable(name: &str, key: &str, value: OsString) -> Self {
-        let property = |key: &str| key.to_lowercase().strip_prefix("kafka__").map(properties::from_variable);
-        // A few of librdkafka's own names end in ".file".
-        let is_property = property(key).is_some_and(|name| properties::exists(&name));
-        let (key, given) = match key.rsplit_once('_') {
-            Some((key, last)) if last.eq_ignore_ascii_case("file") && !is_property => {
-                (key, Given::PathVariable(value))
-            }
-            _ => (key, Given::Variable(value)),
-        };
-        let key =
-            property(key).map_or_else(|| fold_case(&key.replace("__", ".")), |name| format!("kafka.{name}"));
-        Self { key, place: name.to_owned(), given }
-    }
-
-    fn is_variable(&self) -> bool {
-        !matches!(self.given, Given::InFile(_))
-    }
-
-    /// Hands the value to `understand`, and adds to any error where the value came from.
-    fn read<T>(&self, understand: impl FnOnce(&Value) -> Result<T, Error>) -> Result<T, Error> {
-        self.value().and_then(|value| understand(&value)).map_err(|problem| {
-            Error::config(format!("{}: bad value for `{}`: {problem}", self.place, self.key))
-        })
-    }
-
-    fn value(&self) -> Result<Value, Error> {
-        let text = match &self.given {
-            Given::InFile(value) => return Ok(value.clone()),
-            Given::Variable(text) => {
-                text.to_str().ok_or_else(|| Error::config("it is not UTF-8"))?.to_owned()
-            }
-            Given::PathVariable(path) => file::read_text(Path::new(path)).map_err(|error| {
-                // The secret itself is sometimes put where its path belongs.
-                Error::config(error.to_string().replacen(&one_line(&path.to_string_lossy()), "its file", 1))
-            })?,
-        };
-        // `echo` and files with Windows line ends leave these behind; no value ends in one on purpose.
-        Ok(Value::Text(text.trim_end_matches(['\r', '\n']).to_owned()))
-    }
-}
-
-/// The same for every spelling of one setting.
-fn identity(key: &str) -> String {
-    match (key.strip_prefix("kafka."), split_override(key)) {
-        (Some(property), _) => format!("kafka.{}", properties::canonical(property)),
-        (_, Some((tenant, limit))) => format!("{} of {tenant}", limit.replace('-', "_")),
-        _ => key.replace('-', "_"),
     }
 }
 

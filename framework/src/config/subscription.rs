@@ -13,7 +13,8 @@ use crate::{Config, Error};
 pub(crate) struct Subscription {
     names: Vec<String>,
     patterns: Vec<Regex>,
-    copy: Option<String>,
+    /// The topics to which the worker writes its dead letters.
+    own: [Option<String>; 2],
 }
 
 impl Subscription {
@@ -21,7 +22,8 @@ impl Subscription {
         let (patterns, names): (Vec<_>, Vec<_>) =
             config.topics.iter().cloned().partition(|topic| is_pattern(topic));
         let patterns = patterns.iter().map(|pattern| parse_pattern(pattern)).collect::<Result<_, _>>()?;
-        Ok(Self { names, patterns, copy: config.dead_letters.topic.clone() })
+        let own = [config.dead_letters.topic.clone(), config.dead_letters.publish_to.clone()];
+        Ok(Self { names, patterns, own })
     }
 
     /// The topics that are named outright.
@@ -36,7 +38,7 @@ impl Subscription {
     /// Whether a pattern brings the topic in, beyond the named ones.
     pub(crate) fn matches(&self, name: &str) -> bool {
         self.patterns.iter().any(|pattern| pattern.is_match(name))
-            && self.copy.as_deref() != Some(name)
+            && !self.own.iter().flatten().any(|own| own == name)
             && !self.names.iter().any(|named| named == name)
     }
 }
@@ -61,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_pattern_matches_from_the_start_of_a_name_and_to_its_end_only_if_told() {
-        let topics = ["orders-7", "orders-7-eu", "orders-d", "old-orders-7", "orders.pawl", "orders"];
+        let topics = ["orders-7", "orders-7-eu", "orders-d", "old-orders-7", "orders.pawl", "dlt", "orders"];
         for (pattern, expected) in [
             (r"^orders-\d+$", &["orders-7"][..]),
             ("^orders-[[:digit:]]{1,3}", &["orders-7", "orders-7-eu"]),
@@ -69,7 +71,7 @@ mod tests {
             ("^.*", &["orders-7", "orders-7-eu", "orders-d", "old-orders-7"]),
         ] {
             let config = Config::builder().topics([pattern, "orders"]).dead_letters_topic("orders.pawl");
-            let subscription = Subscription::of(&config.0).unwrap();
+            let subscription = Subscription::of(&config.publish_to("dlt").0).unwrap();
             let matched: Vec<_> = topics.into_iter().filter(|name| subscription.matches(name)).collect();
             assert_eq!(matched, expected, "{pattern}");
         }

@@ -1,10 +1,11 @@
 //! Tokens for SASL OAUTHBEARER.
 //!
-//! librdkafka asks for a token synchronously, on whichever thread polls it. So the provider runs on a thread
-//! and a runtime of its own and keeps a fresh token ready, and only the very first request has to wait.
+//! A client takes its token on whichever thread polls it. So the provider runs on a thread and a runtime of its own
+//! and keeps a fresh token ready, and only the very first request has to wait.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -81,8 +82,18 @@ pub(crate) struct TokenSource {
 
 impl TokenSource {
     pub(crate) fn new(provider: impl TokenProvider) -> Arc<Self> {
-        let refresher =
-            Refresher { provider: Box::new(provider), latest: Mutex::default(), answered: Condvar::new() };
+        Self::asking_every(Duration::MAX, provider)
+    }
+
+    /// For a provider whose token may be replaced long before it expires.
+    pub(super) fn asking_every(interval: Duration, provider: impl TokenProvider) -> Arc<Self> {
+        let refresher = Refresher {
+            provider: Box::new(provider),
+            interval,
+            latest: Mutex::default(),
+            answers: AtomicU64::new(0),
+            answered: Condvar::new(),
+        };
         let stop = CancellationToken::new().drop_guard();
         Arc::new(Self { refresher: Arc::new(refresher), first_answer_due: OnceLock::new(), stop })
     }
@@ -98,6 +109,11 @@ impl TokenSource {
         self.refresher.answered.wait_while_until(&mut latest, unanswered, due);
         let token = latest.token.clone().filter(|token| token.life_left().is_some());
         token.ok_or_else(|| latest.failure.clone().unwrap_or_else(no_answer))
+    }
+
+    /// Rises whenever [`current`](Self::current) may have changed.
+    pub(crate) fn answers(&self) -> u64 {
+        self.refresher.answers.load(Ordering::Acquire)
     }
 
     fn start(&self) {
@@ -122,7 +138,9 @@ impl fmt::Debug for TokenSource {
 
 struct Refresher {
     provider: Box<dyn TokenProvider>,
+    interval: Duration,
     latest: Mutex<Latest>,
+    answers: AtomicU64,
     answered: Condvar,
 }
 
@@ -138,7 +156,8 @@ impl Refresher {
             let answer = self.ask().await;
             let life = answer.as_ref().ok().and_then(Token::life_left);
             self.publish(answer);
-            tokio::time::sleep(life.map_or(RETRY_DELAY, |life| (life / 2).max(SHORTEST_REFRESH))).await;
+            let pause = life.map_or(RETRY_DELAY, |life| (life / 2).max(SHORTEST_REFRESH));
+            tokio::time::sleep(pause.min(self.interval)).await;
         }
     }
 
@@ -149,7 +168,7 @@ impl Refresher {
             .map_err(|_| no_answer())?
             .map_err(|_| "it panicked")?
             .map_err(|error| one_line(&error.to_string()))?;
-        // RFC 7628's alphabet. librdkafka checks it too, but tells nobody.
+        // RFC 7628's alphabet. librdkafka checks it too, but would quote the token.
         let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte);
         if token.value.expose().is_empty() || !token.value.expose().bytes().all(legal) {
             return Err(
@@ -172,6 +191,7 @@ impl Refresher {
                 latest.failure = Some(failure);
             }
         }
+        self.answers.fetch_add(1, Ordering::Release);
         self.answered.notify_all();
     }
 }
@@ -182,7 +202,7 @@ fn no_answer() -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::sync::atomic::AtomicUsize;
     use std::sync::mpsc;
 
     use super::*;

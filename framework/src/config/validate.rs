@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 
-use super::{Config, Field, Ordering, Schedule, Subscription};
+use super::{Config, Field, Ordering, Schedule, Secret, Subscription};
 use crate::Error;
 use crate::model::{check_topic_name, tenant_name};
 
@@ -30,6 +30,8 @@ impl Config {
         self.check_fields()?;
         self.check_tenant_limits()?;
         self.check_dead_letters()?;
+        self.check_publishing()?;
+        self.registry.validate()?;
         self.check_endpoints()
     }
 
@@ -118,6 +120,28 @@ impl Config {
         })
     }
 
+    fn check_publishing(&self) -> Result<(), Error> {
+        let store = &self.dead_letters;
+        let Some(topic) = &store.publish_to else {
+            return ensure(!store.publish_removes, || {
+                "`dead_letters.publish_removes` needs `dead_letters.publish_to`; set that, or remove it"
+                    .into()
+            });
+        };
+        check_topic_name(topic)
+            .map_err(|error| Error::config(format!("in `dead_letters.publish_to`, {error}")))?;
+        ensure(store.topic.as_ref() != Some(topic), || {
+            "`dead_letters.publish_to` is also `dead_letters.topic`, which is Pawl's own; name another topic"
+                .into()
+        })?;
+        ensure(!self.topics.contains(topic), || {
+            format!(
+                "\"{topic}\" in `topics` is also `dead_letters.publish_to`, so a record that fails would go round for \
+                 ever; change one of them"
+            )
+        })
+    }
+
     fn check_endpoints(&self) -> Result<(), Error> {
         ensure(self.notify.url.as_ref().is_none_or(|url| is_web_url(url.expose())), || {
             "`notify.url` must be a URL that starts with https:// or http://, with no spaces".into()
@@ -128,9 +152,7 @@ impl Config {
         ensure(cfg!(feature = "http") || self.http.listen.is_none(), || {
             "`http.listen` needs the `http` feature of pawl-kafka; turn it on, or remove the setting".into()
         })?;
-        let fits_a_header =
-            |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-        ensure(self.http.token.as_ref().is_none_or(|token| fits_a_header(token.expose())), || {
+        ensure(self.http.token.as_ref().is_none_or(Secret::is_token), || {
             "`http.token` must be ASCII letters, digits or punctuation, with no spaces".into()
         })
     }
@@ -172,7 +194,7 @@ fn is_broker_address(address: &str) -> bool {
     host_is_legal && port.parse::<u16>().is_ok_and(|port| port > 0)
 }
 
-fn is_web_url(url: &str) -> bool {
+pub(super) fn is_web_url(url: &str) -> bool {
     url.split_once("://").is_some_and(|(scheme, rest)| {
         ["http", "https"].contains(&&*scheme.to_lowercase())
             && !rest.is_empty()
@@ -215,6 +237,6 @@ fn missing(key: &str, example: &str) -> String {
     )
 }
 
-fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Error> {
+pub(super) fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::config(otherwise())) }
 }

@@ -88,6 +88,10 @@ pub(crate) struct State {
     /// The tenant in whose backlog it waits instead of its own, behind a record of the same key.
     #[prost(string, optional, tag = 22)]
     pub(crate) behind: Option<String>,
+
+    /// When a dead-letter topic got it, since it was last exhausted. A worker that drops this only causes a repeat.
+    #[prost(int64, optional, tag = 23)]
+    pub(crate) published_at: Option<i64>,
 }
 
 impl State {
@@ -120,6 +124,10 @@ impl State {
 
     pub(crate) fn backlog_tenant(&self) -> &str {
         self.behind.as_deref().unwrap_or(self.tenant())
+    }
+
+    pub(crate) fn is_unpublished(&self) -> bool {
+        self.stage() == Stage::Exhausted && self.published_at.is_none()
     }
 
     /// Whether it waits in another tenant's backlog.

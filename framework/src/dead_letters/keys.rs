@@ -32,6 +32,8 @@ pub(crate) enum Table {
     Untold = b'n',
     /// id → a notice for the webhook
     Unposted = b'p',
+    /// id → the time of the latest record of a dead-letter topic that was imported as it. It outlasts the entry.
+    Imported = b'i',
     /// partition → its crashes without progress
     Watches = b'w',
     /// id → how often the process died while the record ran alone

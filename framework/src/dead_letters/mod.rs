@@ -8,6 +8,7 @@ mod ages;
 mod change;
 pub(crate) mod copy;
 mod counts;
+pub(crate) mod dialect;
 mod directory;
 mod discards;
 mod disk;

@@ -12,12 +12,14 @@ use tokio::sync::{oneshot, watch};
 use super::copy::{CopyLink, LinkMessage, OpenCopy};
 use super::directory::Directory;
 use super::entries::Entries;
-use super::keeper::{Assignment, Command, Keeper, Now, Output, Reply, Request, Rules, Scope, StoreEvent};
+use super::keeper::{
+    Assignment, Command, Keeper, Now, Output, Reply, Request, Rules, Scope, StoreEvent, Unpublished,
+};
 use super::notices::{Channel, Exhausted};
 use crate::engine::StoreRequest;
 use crate::model::LogId;
 use crate::status::DeadLetterCounts;
-use crate::{Error, ErrorKind, TopicPartition};
+use crate::{Error, ErrorKind, RecordId, TopicPartition};
 
 /// Due times are on the calendar, which can jump, so the writer never sleeps on one for longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -141,6 +143,19 @@ impl Store {
         notices: Vec<Exhausted>,
     ) -> Result<(), Error> {
         self.ask(|reply| Command::NoticesDelivered(channel, notices, reply)).await
+    }
+
+    /// The next entries to publish. With `anew`, those that were given before and are not published come again.
+    pub(crate) async fn unpublished(&self, anew: bool) -> Result<Unpublished, Error> {
+        self.ask(|reply| Command::ReadUnpublished { anew, reply }).await
+    }
+
+    pub(crate) async fn note_published(
+        &self,
+        entries: Vec<(RecordId, u32)>,
+        removes: bool,
+    ) -> Result<(), Error> {
+        self.ask(|reply| Command::Published { entries, removes, reply }).await
     }
 
     /// Writes what is queued, and closes the store.

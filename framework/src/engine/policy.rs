@@ -15,6 +15,9 @@ const MAX_REQUESTED_DELAY: Duration = Duration::from_secs(30 * 24 * 3600);
 /// With less, a record that is always put off would keep a core busy.
 const SHORTEST_DEFERRAL: Duration = Duration::from_millis(1);
 
+/// As long as the registry's client remembers a failure.
+const UNAVAILABLE_DELAY: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Retry(Duration),
@@ -66,6 +69,11 @@ impl Policy {
         if replay == 0 && delay <= self.retry.max { Verdict::Retry(delay) } else { Verdict::Postpone(delay) }
     }
 
+    /// Judges a record that could not be tried.
+    pub(super) fn wait(&self, replay: u32) -> Verdict {
+        if replay == 0 { Verdict::Retry(UNAVAILABLE_DELAY) } else { Verdict::Postpone(UNAVAILABLE_DELAY) }
+    }
+
     pub(super) fn has_retries(&self, spent: u32, replay: u32) -> bool {
         replay == 0 && spent < self.retry.attempts
     }
@@ -83,7 +91,7 @@ impl Policy {
             Next::RetryAfter(delay) => {
                 Some(self.jitter.apply_in_steps(now, self.replay.after(replay)).max(delay))
             }
-            Next::Retry | Next::TimedOut | Next::Defer(_) => {
+            Next::Retry | Next::TimedOut | Next::Unavailable | Next::Defer(_) => {
                 Some(self.jitter.apply_in_steps(now, self.replay.after(replay)))
             }
         })

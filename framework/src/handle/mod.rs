@@ -35,6 +35,9 @@ pub struct Handle {
     #[cfg(feature = "http")]
     pub(crate) setup: Arc<OnceLock<probes::Setup>>,
     pub(crate) http_address: Arc<OnceLock<SocketAddr>>,
+    /// For showing dead letters to operators.
+    #[cfg(feature = "registry")]
+    pub(crate) registry: Arc<OnceLock<crate::registry::Registry>>,
 }
 
 #[derive(Clone, Debug)]
@@ -144,7 +147,18 @@ impl Handle {
             #[cfg(feature = "http")]
             setup: Arc::default(),
             http_address: Arc::default(),
+            #[cfg(feature = "registry")]
+            registry: Arc::default(),
         }
+    }
+
+    #[cfg(feature = "registry")]
+    pub(crate) fn use_registry(&self, settings: &crate::config::RegistrySettings) -> Result<(), Error> {
+        if settings.url.is_some() {
+            let registry = crate::registry::Registry::new(settings)?;
+            self.registry.get_or_init(|| registry);
+        }
+        Ok(())
     }
 
     /// For a caller that should be told at once, and not kept waiting through a long start.

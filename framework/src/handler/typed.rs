@@ -87,7 +87,7 @@ pub struct Json;
 #[async_trait]
 impl<T: DeserializeOwned> Decoder<T> for Json {
     async fn decode(&self, value: &[u8], _: &Record) -> Result<T, DecodeError> {
-        decode_json(value).map_err(|error| DecodeError(error.into()))
+        decode_json(value).map_err(|error| DecodeError::new(error))
     }
 }
 
@@ -95,35 +95,43 @@ impl<T: DeserializeOwned> Decoder<T> for Json {
 ///
 /// No error converts into this by `?`, so a decoder has to say which.
 #[derive(Debug)]
-pub struct DecodeError(BoxError);
+pub struct DecodeError {
+    /// "value" or "key".
+    pub(crate) part: &'static str,
+    cause: BoxError,
+}
 
 impl DecodeError {
     /// The value will never decode, so its record is parked at once.
     ///
     /// `kind` is a constant because it goes to logs and notifications, where the value does not belong.
     pub fn malformed(kind: &'static str) -> Self {
-        Self(Permanent::new(kind).into())
+        Self::new(Permanent::new(kind))
     }
 
     /// As [`malformed`](Self::malformed), with the position of the mistake in the value.
     pub fn malformed_at(kind: &'static str, byte: usize) -> Self {
-        Self(Permanent::new(format!("{kind} at byte {byte}")).into())
+        Self::new(Permanent::new(format!("{kind} at byte {byte}")))
     }
 
     /// The value may be sound, but cannot be decoded now. Its record is retried.
     pub fn unavailable(error: impl Into<BoxError>) -> Self {
-        Self(error.into())
+        Self::new(error)
+    }
+
+    pub(crate) fn new(cause: impl Into<BoxError>) -> Self {
+        Self { part: "value", cause: cause.into() }
     }
 }
 
 impl fmt::Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("cannot decode the value")
+        write!(f, "cannot decode the {}", self.part)
     }
 }
 
 impl Error for DecodeError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(&*self.0)
+        Some(&*self.cause)
     }
 }

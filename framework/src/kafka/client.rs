@@ -1,10 +1,10 @@
 //! What every Kafka client that Pawl opens has in common: its settings, its logging and its login.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
@@ -60,7 +60,7 @@ fn needs_system_certificates(config: &ClientConfig) -> bool {
         && ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none())
 }
 
-/// Hears librdkafka's logs, errors and requests for a token.
+/// Hears librdkafka's logs and errors.
 ///
 /// `Events` is where the callbacks of one kind of client leave what they hear.
 pub(super) struct Context<Events = ()> {
@@ -69,6 +69,8 @@ pub(super) struct Context<Events = ()> {
     warns: bool,
     trouble: Mutex<Option<Trouble>>,
     last_warnings: Mutex<HashMap<String, Instant>>,
+    /// Which of the token provider's answers the client has had.
+    pub(super) token_answer: AtomicU64,
 }
 
 impl<Events: Default> Context<Events> {
@@ -79,6 +81,7 @@ impl<Events: Default> Context<Events> {
             warns: true,
             trouble: Mutex::default(),
             last_warnings: Mutex::default(),
+            token_answer: AtomicU64::new(u64::MAX),
         }
     }
 
@@ -165,6 +168,18 @@ impl<Events: Default> Context<Events> {
         *self.trouble.lock() = None;
     }
 
+    /// Takes the outcome of giving the client a token.
+    pub(super) fn note_token(&self, outcome: Result<(), String>) {
+        match outcome {
+            Ok(()) => drop(self.trouble.lock().take_if(|trouble| trouble.cause == Cause::Token)),
+            Err(why) => {
+                let trouble = Trouble::new(Cause::Token, why);
+                self.warn("token", &trouble.explain(&self.connection));
+                self.remember(trouble);
+            }
+        }
+    }
+
     fn remember(&self, new: Trouble) {
         let mut trouble = self.trouble.lock();
         if trouble.as_ref().is_none_or(|old| new.supersedes(old)) {
@@ -198,8 +213,6 @@ impl<Events: Default> Context<Events> {
 impl rdkafka::consumer::ConsumerContext for Context {}
 
 impl<Events: Default + Send + Sync> ClientContext for Context<Events> {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         let message = self.clean(message);
         let level = level as i32;
@@ -235,27 +248,6 @@ impl<Events: Default + Send + Sync> ClientContext for Context<Events> {
 
     /// Nothing reads the statistics, so they are not worth parsing.
     fn stats_raw(&self, _: &[u8]) {}
-
-    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        let answer = match &self.connection.tokens {
-            Some(tokens) => tokens.current().map_err(|why| Trouble::new(Cause::Token, why)),
-            None => Err(Trouble::new(Cause::NoProvider, "no token provider")),
-        };
-        let token = answer.map_err(|trouble| {
-            let message = trouble.explain(&self.connection);
-            self.remember(trouble);
-            message
-        })?;
-        self.trouble.lock().take_if(|trouble| trouble.cause == Cause::Token);
-        // librdkafka counts in microseconds, in 64 bits.
-        let expires = token.expires.duration_since(UNIX_EPOCH)?.as_millis().min(1 << 50);
-        Ok(OAuthToken {
-            token: token.value.expose().to_owned(),
-            // Only for librdkafka's logs: the broker takes the principal from the token.
-            principal_name: "pawl".into(),
-            lifetime_ms: expires.try_into()?,
-        })
-    }
 }
 
 /// librdkafka's words for a code, which rdkafka prints as `Name (words)`.

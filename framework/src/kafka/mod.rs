@@ -5,6 +5,7 @@ mod client;
 mod consumer;
 mod defaults;
 mod ids;
+mod login;
 #[cfg(feature = "tls")]
 mod openssl;
 mod polled;

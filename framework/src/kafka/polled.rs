@@ -67,6 +67,7 @@ impl Poller {
     /// Runs until nobody else has the client.
     fn run(mut self) {
         while Arc::strong_count(&self.client) > 1 {
+            super::login::pass_on_token(self.client.client());
             self.client.poll(Duration::from_millis(100));
             self.report_failures();
         }

@@ -1,22 +1,22 @@
+mod message;
 mod refused;
 
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, Producer as _};
+use rdkafka::producer::Producer as _;
 use tokio::sync::{Mutex, oneshot};
 
+pub use self::message::Message;
 pub(crate) use self::refused::Refused;
 use super::client::{self, Context};
-use super::polled::{self, PolledClient, Report, Sent, Undelivered};
+use super::polled::{self, PolledClient, Sent, Undelivered};
 use super::role::Role;
-use crate::model::check_topic_name;
 use crate::{Connection, Error, ErrorKind, Permanent};
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -35,8 +35,6 @@ const QUEUE_KIB: &str = "queue.buffering.max.kbytes";
 
 /// librdkafka gives no sign when its queue has room again.
 const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(2);
-
-type Outgoing<'a> = BaseRecord<'a, [u8], [u8], Box<Report>>;
 
 /// Writes records to Kafka. Clones are cheap, and share one client and its batches.
 ///
@@ -72,7 +70,10 @@ impl Producer {
     }
 
     /// `settings` go on top of a producer's defaults, and `[kafka]` only says how to reach the brokers.
-    pub(crate) fn for_the_copy(connection: &Connection, settings: &[(&str, &str)]) -> Result<Self, Error> {
+    pub(crate) fn for_dead_letters(
+        connection: &Connection,
+        settings: &[(&str, &str)],
+    ) -> Result<Self, Error> {
         Self::open(connection, Role::Copy, settings)
     }
 
@@ -122,101 +123,6 @@ impl Producer {
 impl fmt::Debug for Producer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Producer").field(&self.0.connection).finish()
-    }
-}
-
-/// A record to be sent. With no value it is a tombstone, which is not the same as an empty value.
-#[derive(Clone)]
-#[must_use]
-pub struct Message {
-    topic: String,
-    key: Option<Vec<u8>>,
-    value: Option<Vec<u8>>,
-    headers: Vec<(String, Option<Vec<u8>>)>,
-    partition: Option<i32>,
-    timestamp: Option<SystemTime>,
-}
-
-impl Message {
-    /// A message for `topic`, with no key and no value.
-    pub fn to(topic: impl Into<String>) -> Self {
-        let topic = topic.into();
-        Self { topic, key: None, value: None, headers: Vec::new(), partition: None, timestamp: None }
-    }
-
-    /// Sets the key, which chooses the partition.
-    pub fn key(self, key: impl AsRef<[u8]>) -> Self {
-        Self { key: Some(key.as_ref().to_vec()), ..self }
-    }
-
-    /// Sets the value.
-    pub fn value(self, value: impl AsRef<[u8]>) -> Self {
-        Self { value: Some(value.as_ref().to_vec()), ..self }
-    }
-
-    /// Adds a header. Names may repeat, and their order is kept.
-    pub fn header(mut self, name: impl Into<String>, value: impl AsRef<[u8]>) -> Self {
-        self.headers.push((name.into(), Some(value.as_ref().to_vec())));
-        self
-    }
-
-    /// Adds a header whose value is null.
-    pub fn null_header(mut self, name: impl Into<String>) -> Self {
-        self.headers.push((name.into(), None));
-        self
-    }
-
-    /// Chooses the partition, whatever the key.
-    pub fn partition(self, partition: i32) -> Self {
-        Self { partition: Some(partition), ..self }
-    }
-
-    /// Sets the timestamp, which is otherwise the time of sending. Kafka keeps whole milliseconds.
-    pub fn timestamp(self, timestamp: impl Into<SystemTime>) -> Self {
-        Self { timestamp: Some(timestamp.into()), ..self }
-    }
-
-    fn to_record(&self, report: Report) -> Result<Outgoing<'_>, Error> {
-        check_topic_name(&self.topic)?;
-        let refused = |why| Error::config(format!("cannot send to the topic {}: {why}", self.topic));
-        // librdkafka would take -1 for "any partition", and a timestamp of 0 for "now".
-        if self.partition.is_some_and(i32::is_negative) {
-            return Err(refused("the partition must not be negative"));
-        }
-        let millis = |time: SystemTime| {
-            let millis = time.duration_since(UNIX_EPOCH).ok().and_then(|age| age.as_millis().try_into().ok());
-            millis
-                .filter(|&millis| millis > 0)
-                .ok_or_else(|| refused("the timestamp must be after 1970-01-01"))
-        };
-        let headers = (!self.headers.is_empty()).then(|| {
-            self.headers
-                .iter()
-                .fold(OwnedHeaders::new_with_capacity(self.headers.len()), |all, (key, value)| {
-                    all.insert(Header { key, value: value.as_deref() })
-                })
-        });
-        Ok(BaseRecord {
-            topic: &self.topic,
-            partition: self.partition,
-            payload: self.value.as_deref(),
-            key: self.key.as_deref(),
-            timestamp: self.timestamp.map(millis).transpose()?,
-            headers,
-            delivery_opaque: Box::new(report),
-        })
-    }
-}
-
-/// Shows sizes, since the bytes are users' data.
-impl fmt::Debug for Message {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Message")
-            .field("topic", &self.topic)
-            .field("partition", &self.partition)
-            .field("key_bytes", &self.key.as_ref().map(Vec::len))
-            .field("value_bytes", &self.value.as_ref().map(Vec::len))
-            .finish_non_exhaustive()
     }
 }
 

@@ -6,7 +6,7 @@ pub(super) enum Role {
     Consumer,
     Producer,
     Admin,
-    /// Reads or writes the topic copy.
+    /// Reads or writes dead letters.
     Copy,
 }
 

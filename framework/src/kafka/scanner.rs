@@ -102,6 +102,7 @@ impl Scanner {
             self.stop(partition)?;
             return Ok(Some(Scanned::End { partition, offset }));
         }
+        super::login::pass_on_token(self.consumer.client());
         match self.consumer.poll(timeout) {
             Some(Ok(message)) => {
                 let (partition, offset) = (message.partition(), message.offset());
@@ -186,7 +187,7 @@ impl Scanner {
     }
 }
 
-fn ends_the_scan(code: Code) -> bool {
+pub(super) fn ends_the_scan(code: Code) -> bool {
     is_unreadable(code)
         || matches!(code, Code::UnknownPartition | Code::UnknownTopic | Code::UnknownTopicOrPartition)
 }

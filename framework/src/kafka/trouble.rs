@@ -27,7 +27,6 @@ pub(super) enum Cause {
     Tls,
     Login,
     Token,
-    NoProvider,
 }
 
 impl Trouble {
@@ -67,7 +66,6 @@ impl Trouble {
         match self.cause {
             Cause::Silence | Cause::Network | Cause::Tls => ErrorKind::Unreachable,
             Cause::Login | Cause::Token => ErrorKind::Denied,
-            Cause::NoProvider => ErrorKind::Config,
         }
     }
 
@@ -103,7 +101,7 @@ impl Trouble {
             ),
             Cause::Login if connection.tokens.is_some() => {
                 format!(
-                    "Kafka at {brokers} refused the token ({detail}); check what the token provider returns"
+                    "Kafka at {brokers} refused the token ({detail}); check what [login] or the token provider gives, and its extensions"
                 )
             }
             Cause::Login => format!(
@@ -111,9 +109,6 @@ impl Trouble {
                  sasl.mechanism under [kafka]"
             ),
             Cause::Token => format!("the token provider failed: {detail}"),
-            Cause::NoProvider => {
-                "sasl.mechanism is OAUTHBEARER, but nothing provides tokens; call with_token_provider".into()
-            }
         }
     }
 }

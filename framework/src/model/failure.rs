@@ -71,6 +71,7 @@ impl Failure {
             _ if self.is_permanent() => Next::GiveUp,
             Some(delay) if self.error.is::<NotNow>() => Next::Defer(delay),
             Some(delay) => Next::RetryAfter(delay),
+            None if self.chain().any(|error| error.is::<Unavailable>()) => Next::Unavailable,
             None => Next::Retry,
         };
         let mut text = self.to_string();
@@ -122,6 +123,12 @@ impl fmt::Debug for Failure {
 #[derive(Debug, thiserror::Error)]
 #[error("the handler put the record off")]
 struct NotNow;
+
+/// Something that Pawl itself needs for the record is down, so the record has had no fair try.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+#[cfg_attr(not(feature = "registry"), expect(dead_code, reason = "only the registry makes one"))]
+pub(crate) struct Unavailable(pub(crate) Arc<str>);
 
 /// An error that no retry can mend.
 ///
@@ -216,6 +223,8 @@ pub(crate) enum Next {
     Retry,
     /// As `Retry`, for a call that the pool has cut short.
     TimedOut,
+    /// As `Retry`, but it spends no attempt, and so never parks the record.
+    Unavailable,
     RetryAfter(Duration),
     Defer(Duration),
     GiveUp,
@@ -224,7 +233,7 @@ pub(crate) enum Next {
 impl Next {
     /// Whether the downstream may be to blame.
     pub(crate) fn may_be_outage(self) -> bool {
-        matches!(self, Self::Retry | Self::TimedOut | Self::RetryAfter(_))
+        matches!(self, Self::Retry | Self::TimedOut | Self::Unavailable | Self::RetryAfter(_))
     }
 }
 

@@ -12,6 +12,8 @@ mod topic_name;
 pub(crate) use self::commit::{ClusterId, Commit, CommitOutcome, LogId, check_same_cluster};
 pub(crate) use self::error::one_line;
 pub use self::error::{Error, ErrorKind};
+#[cfg(feature = "registry")]
+pub(crate) use self::failure::Unavailable;
 pub(crate) use self::failure::{BoxError, Failed, Next, decode_json, describe_json};
 pub use self::failure::{Failure, Permanent, ResultExt};
 pub(crate) use self::record::Position;

@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{
-    Change, Count, DeadLetter, Discard, Entry, Filter, Found, GroupBy, Page, Park, Query, Replay, Request,
-    Response, Scrub, Scrubbing, Stats, Tune, protocol, socket,
+    Change, Count, Data, DeadLetter, Decoded, Discard, Entry, Filter, Found, GroupBy, Page, Park, Query,
+    Replay, Request, Response, Scrub, Scrubbing, Stats, Tune, protocol, socket,
 };
 use crate::dead_letters::Store;
 use crate::runtime::blocking;
@@ -191,6 +191,16 @@ impl Client {
     /// Adds up to [`MAX_PAGE`](super::MAX_PAGE) exported dead letters, apart from those that are there.
     pub async fn import(&self, letters: Vec<DeadLetter>) -> Result<Vec<Change>, Error> {
         ask!(self, Request::Import { letters }, Changes).map(|page| page.items)
+    }
+
+    /// A dead letter as JSON, by the worker's schema registry. It is empty if the worker has none.
+    pub async fn decode(&self, id: RecordId) -> Result<Decoded, Error> {
+        ask!(self, Request::Decode { id }, Decoded)
+    }
+
+    /// JSON as a value for a dead letter's [`Correction`](super::Correction), by the worker's schema registry.
+    pub async fn encode(&self, id: RecordId, json: String) -> Result<Data, Error> {
+        ask!(self, Request::Encode { id, json }, Encoded)
     }
 
     async fn steer(&self, request: Request) -> Result<Status, Error> {

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde::Deserialize;
 
-use super::{Change, DeadLetter, Entry, Found, Page, Request, Response, Scrubbing, Stats};
+use super::{Change, Data, DeadLetter, Decoded, Entry, Found, Page, Request, Response, Scrubbing, Stats};
 use crate::{Error, ErrorKind, Status};
 
 /// serde holds every value of a request in memory before it looks at `op`, at up to 100 bytes for each. A record's
@@ -61,6 +61,8 @@ pub(super) struct Answer {
     stats: Option<Stats>,
     changes: Option<Page<Change>>,
     scrubbing: Option<Scrubbing>,
+    decoded: Option<Decoded>,
+    encoded: Option<Data>,
     error: Option<Refusal>,
 }
 
@@ -86,6 +88,8 @@ impl TryFrom<Answer> for Response {
             answer.stats.map(Self::Stats),
             answer.changes.map(Self::Changes),
             answer.scrubbing.map(Self::Scrubbing),
+            answer.decoded.map(Self::Decoded),
+            answer.encoded.map(Self::Encoded),
         ];
         candidates.into_iter().flatten().next().ok_or("it is no answer that this release of Pawl knows")
     }

@@ -16,6 +16,7 @@
 //! # }
 //! ```
 
+mod check;
 mod client;
 #[cfg(feature = "http")]
 pub(crate) mod http;
@@ -23,15 +24,17 @@ mod json;
 #[cfg(feature = "http")]
 mod page;
 mod protocol;
+mod schemas;
 mod service;
 pub(crate) mod socket;
 
+pub use self::check::{Finding, Verdict, check};
 pub use self::client::{Client, Transport};
 #[cfg(feature = "http")]
 pub use self::http::router;
 pub use self::protocol::{MAX_REQUEST_BYTES, Park, Query, Request, Response, Tune};
 pub(crate) use self::service::Service;
 pub use crate::dead_letters::repair::{
-    Change, Correction, Count, Data, DeadLetter, Discard, Entry, EntryState, Filter, Found, GroupBy,
+    Change, Correction, Count, Data, DeadLetter, Decoded, Discard, Entry, EntryState, Filter, Found, GroupBy,
     MAX_PAGE, Outcome, Page, RecordHeader, Replay, Salvage, Salvaged, Scrub, Scrubbing, Stats, StatsGroup,
 };

@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::json::read_request;
+use super::schemas;
 use super::{
-    Change, Count, DeadLetter, Discard, Entry, Filter, Found, GroupBy, MAX_PAGE, Page, Replay, Scrub,
-    Scrubbing, Stats,
+    Change, Count, Data, DeadLetter, Decoded, Discard, Entry, Filter, Found, GroupBy, MAX_PAGE, Page, Replay,
+    Scrub, Scrubbing, Stats,
 };
 use crate::config::{check_concurrency, check_rate_limit};
 use crate::dead_letters::Store;
@@ -71,6 +72,18 @@ pub enum Request {
     ResumeTenant {
         /// Its name.
         tenant: String,
+    },
+    /// Has the worker's schema registry read a dead letter. Answered with [`Response::Decoded`].
+    Decode {
+        /// The dead letter.
+        id: RecordId,
+    },
+    /// Has it write a value for a correction, and changes nothing. Answered with [`Response::Encoded`].
+    Encode {
+        /// The dead letter.
+        id: RecordId,
+        /// The value.
+        json: String,
     },
 }
 
@@ -168,6 +181,10 @@ pub enum Response {
     },
     /// How far a scrub has got.
     Scrubbing(Scrubbing),
+    /// A dead letter as JSON. It is empty if the worker has no registry.
+    Decoded(Decoded),
+    /// A value as the registry's serializers would write it.
+    Encoded(Data),
 }
 
 impl From<Error> for Response {
@@ -205,6 +222,10 @@ pub(super) async fn ask_worker(worker: &Handle, request: Request) -> Result<Resp
             check_topic_name(&topic)?;
             let entry = worker.park(TopicPartition::new(&topic, partition), offset).await?;
             return Ok(Response::Parked(Box::new(entry)));
+        }
+        Request::Decode { id } => return schemas::decode(worker, id).await.map(Response::Decoded),
+        Request::Encode { id, json } => {
+            return schemas::encode(worker, id, &json).await.map(Response::Encoded);
         }
         Request::Pause => worker.pause().await?,
         Request::Resume => worker.resume().await?,
@@ -246,6 +267,8 @@ pub(super) async fn ask_store(store: &Store, request: Request) -> Result<Respons
         Request::Replay(replay) => Response::Changes(store.replay(replay).await?),
         Request::Discard(discard) => Response::Changes(store.discard(discard).await?),
         Request::Import { letters } => Response::Changes(store.import(letters).await?),
+        Request::Decode { .. } => Response::Decoded(Decoded::default()),
+        Request::Encode { .. } => return Err(schemas::no_registry()),
         _ => return Err(super::socket::no_worker(store.path())),
     })
 }

@@ -33,6 +33,8 @@ pub use pawl_broker as broker;
 
 pub use self::sandbox::Sandbox;
 pub use self::worker::TestWorker;
+#[cfg(feature = "avro")]
+pub use crate::registry::testing::AvroSchemas;
 
 /// Generous, for a loaded CI machine. Only a test that fails waits this long.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -2,10 +2,11 @@
 
 mod group_start;
 mod notifier;
+mod publisher;
 mod signals;
 mod startup;
 #[cfg(feature = "webhook")]
-pub(crate) mod webhook;
+mod webhook;
 
 use std::fmt;
 use std::sync::Arc;

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::publisher::{self, Publisher};
 use super::{Handle, Worker, group_start, notifier};
 use crate::admin::Admin;
 use crate::config::Subscription;
@@ -46,6 +47,8 @@ pub(super) async fn run(
     handler.check(&config)?;
     #[cfg(feature = "webhook")]
     let webhook = super::webhook::Webhook::of(&config)?;
+    #[cfg(feature = "registry")]
+    handle.use_registry(&config.registry)?;
     let sorters = sorters.or_fields(config.lane_from.clone(), config.tenants.from.clone());
     let settings = settings_of(&config, &handler, &sorters)?;
     // First, so that probes are answered through a long start.
@@ -68,6 +71,11 @@ pub(super) async fn run(
     if let Some(webhook) = webhook {
         notifiers
             .spawn(mailbox.clone().supervise("the webhook's task", webhook.run(store.clone(), news.clone())));
+    }
+    if let Some(publisher) = Publisher::of(&config)? {
+        notifiers.spawn(
+            mailbox.clone().supervise("the publisher's task", publisher.run(store.clone(), news.clone())),
+        );
     }
     let notifier = notifier::run(store.clone(), news, on_exhausted, config.handler_timeout);
     notifiers.spawn(mailbox.clone().supervise("the notifier's task", notifier));
@@ -134,6 +142,7 @@ async fn open(
     if consuming && topics.is_empty() {
         tracing::warn!(topics = ?config.topics, "no topic matches yet");
     }
+    publisher::check_topic(config, &admin).await?;
     let owner = Owner {
         cluster: admin.cluster_id().into(),
         group: config.group.clone(),

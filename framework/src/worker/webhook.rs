@@ -2,18 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::error::Error as _;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use backoff::ExponentialBackoffBuilder;
 use backoff::backoff::Backoff;
 use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, ClientBuilder, Url, redirect};
+use reqwest::{Client, Url};
 use serde::Serialize;
 use tokio::sync::watch;
 
 use crate::dead_letters::{Channel, Store, error_kind};
+use crate::web::{http_cause, http_client};
 use crate::{Config, Error, ErrorKind, Exhausted, RecordId};
 
 /// Failures come in bursts, so the first waits this long for company.
@@ -21,8 +20,6 @@ const GATHERING: Duration = Duration::from_secs(1);
 const BETWEEN_CALLS: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// It covers the lookup and TLS too, and a resolver waits 5 seconds before it asks its second server.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_NOTICES: usize = 10_000;
 const MAX_KINDS: usize = 20;
 const MAX_SAMPLES: usize = 5;
@@ -130,28 +127,6 @@ impl<'a> Report<'a> {
     }
 }
 
-/// A client that takes what it is given to `url`, and nowhere else. `pawl forward` shares it.
-pub fn http_client(url: &Url) -> ClientBuilder {
-    let client = Client::builder()
-        .user_agent(concat!("pawl/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .redirect(redirect::Policy::none());
-    // To a proxy, this machine's own address means another machine.
-    if is_loopback(url) { client.no_proxy() } else { client }
-}
-
-/// The root of a client's error, without the URL. `pawl forward` shares it.
-pub fn http_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    root.map_or_else(|| error.to_string(), ToString::to_string)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -173,14 +148,5 @@ mod tests {
         assert_eq!((&*report.errors[0].error, report.errors[0].count), ("order # is bad", 500));
         assert_eq!((report.errors.len(), report.other_count), (20, 10_000 - 500 - 19 * 95));
         assert!(serde_json::to_vec(&report).unwrap().len() < 64 << 10);
-    }
-
-    #[test]
-    fn only_this_machine_counts_as_loopback() {
-        for (host, expected) in
-            [("LocalHost", true), ("127.0.0.2", true), ("[::1]", true), ("localhost.example.com", false)]
-        {
-            assert_eq!(is_loopback(&format!("http://{host}:8080/").parse().unwrap()), expected, "{host}");
-        }
     }
 }

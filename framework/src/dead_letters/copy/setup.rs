@@ -45,6 +45,22 @@ impl CopyTopic {
         Ok(OpenCopy { topic: self.clone(), rules, sink, scanner })
     }
 
+    /// Refuses an existing copy as a worker would, and writes nothing. Otherwise gives its weaknesses.
+    pub(crate) async fn inspect(&self) -> Result<Vec<String>, Error> {
+        let Self { name, config, admin, .. } = self;
+        let topic = admin.topic(name).await?;
+        check_usable(
+            name,
+            &Traits::of(admin, &topic).await?,
+            &Needs::of(admin, &self.sources().await?).await?,
+        )?;
+        let scanner = Scanner::open(&config.connection(), &config.group, name)?;
+        if let (_, Found::Layout(layout)) = read_layout(scanner, topic.partitions.len() as u32).await? {
+            check_layout(layout, config, &topic)?;
+        }
+        self.weaknesses().await
+    }
+
     async fn open_clients(
         &self,
         sources: &[Topic],
@@ -60,8 +76,8 @@ impl CopyTopic {
             found => found?,
         };
         let traits = Traits::of(admin, &topic).await?;
-        if let Some(why) = traits.unusable(&needs).first().filter(|_| unfit == Unfit::Refuse) {
-            return Err(Error::config(format!("dead_letters.topic {name} {why}")));
+        if unfit == Unfit::Refuse {
+            check_usable(name, &traits, &needs)?;
         }
 
         let connection = config.connection();
@@ -89,6 +105,13 @@ impl CopyTopic {
         }
         Ok((sink, scanner, traits.compaction))
     }
+}
+
+fn check_usable(name: &str, traits: &Traits, needs: &Needs) -> Result<(), Error> {
+    traits
+        .unusable(needs)
+        .first()
+        .map_or(Ok(()), |why| Err(Error::config(format!("dead_letters.topic {name} {why}"))))
 }
 
 fn check_layout(layout: Layout, config: &Config, topic: &Topic) -> Result<Layout, Error> {

@@ -142,7 +142,7 @@ impl Writer {
             ("linger.ms", "1"),
             ("allow.auto.create.topics", "false"),
         ];
-        Ok(Self { packing, producer: Producer::for_the_copy(connection, &settings)? })
+        Ok(Self { packing, producer: Producer::for_dead_letters(connection, &settings)? })
     }
 }
 

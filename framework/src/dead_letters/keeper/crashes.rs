@@ -76,6 +76,7 @@ impl Keeper {
         };
         let catch_up = restored.parked_until.filter(|_| self.rules.strict || has_deferred);
         self.owned.entry(partition.clone()).and_modify(|owned| owned.catch_up = catch_up);
+        self.look_for_unpublished(partition);
         self.emit(StoreEvent::Restored(assignment, restored));
         Ok(())
     }

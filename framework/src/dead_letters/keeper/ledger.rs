@@ -34,6 +34,8 @@ pub(super) struct Ledger {
     pub(super) deferred_lanes: usize,
     /// For each backlog that may have entries to hand out, a key before which it has none.
     pub(super) unsent: BTreeMap<BacklogId, Vec<u8>>,
+    /// For each partition, the keys of states among which there may be entries to publish. `None` until somebody asks.
+    pub(super) unpublished: Option<BTreeMap<TopicPartition, Range<Vec<u8>>>>,
 }
 
 /// One entry's change, which is written whole or not at all.
@@ -77,6 +79,7 @@ impl Ledger {
             deferred_changes: Vec::new(),
             deferred_lanes: 0,
             unsent: BTreeMap::new(),
+            unpublished: None,
         };
         let counts = match ledger.fact(SAVED_COUNTS)?.as_deref().and_then(EntryCounts::decode) {
             Some(saved) => saved,
@@ -207,8 +210,17 @@ impl Ledger {
                 .and_modify(|next| *next = place.clone().min(next.clone()))
                 .or_insert(place);
         }
+        if self.unpublished.is_some() && new.as_ref().is_some_and(State::is_unpublished) {
+            self.note_unpublished(id.source(), Table::States.only(id));
+        }
         self.recount(id.source(), old, new.as_ref());
         Ok(())
+    }
+
+    pub(super) fn note_unpublished(&mut self, partition: &TopicPartition, keys: Range<Vec<u8>>) {
+        let Some(all) = &mut self.unpublished else { return };
+        let Range { start, end } = all.remove(partition).unwrap_or_else(|| keys.clone());
+        all.insert(partition.clone(), start.min(keys.start)..end.max(keys.end));
     }
 
     /// Writes rows that belong to no entry.

@@ -10,7 +10,7 @@ use crate::dead_letters::copy::{CopyRequest, CopyRules};
 use crate::dead_letters::format::{Body, Correction, Stage, State};
 use crate::dead_letters::notices::{Channel, Exhausted};
 use crate::engine::{StoreEvent, StoreRequest};
-use crate::{Error, RecordId, TopicPartition};
+use crate::{Error, Record, RecordId, TopicPartition};
 
 /// The rules by which a store is kept.
 #[derive(Clone, Debug)]
@@ -73,10 +73,21 @@ pub(crate) enum Output {
 pub(crate) enum Command {
     Replay(Targets, ReplayPlan, Reply<Vec<Change>>),
     Discard(Targets, Reply<Vec<Change>>),
-    Import(Vec<(RecordId, State, Body)>, Reply<Vec<Change>>),
+    Import(Vec<Import>, Reply<Vec<Change>>),
     /// The first so many notices that wait on a channel.
     ReadNotices(Channel, usize, Reply<Vec<Exhausted>>),
     NoticesDelivered(Channel, Vec<Exhausted>, Reply<()>),
+    /// The next exhausted entries that no dead-letter topic has. With `anew`, also those that were given before.
+    ReadUnpublished {
+        anew: bool,
+        reply: Reply<Unpublished>,
+    },
+    /// The topic has these entries, as they were after so many calls.
+    Published {
+        entries: Vec<(RecordId, u32)>,
+        removes: bool,
+        reply: Reply<()>,
+    },
     /// Tells how far the erasing of removed records has got. With `starts`, it begins anew first.
     Scrub {
         starts: bool,
@@ -93,11 +104,28 @@ impl Command {
             Self::Replay(targets, ..) | Self::Discard(targets, _) => {
                 targets.changes.iter().map(|change| change.id.source().clone()).collect()
             }
-            Self::Import(letters, _) => letters.iter().map(|(id, ..)| id.source().clone()).collect(),
+            Self::Import(letters, _) => letters.iter().map(|letter| letter.id.source().clone()).collect(),
             Self::Barrier(partition, _) => vec![partition.clone()],
             Self::ReadNotices(..) | Self::NoticesDelivered(..) | Self::Scrub { .. } => Vec::new(),
+            // If the copy misses the change, the next owner publishes the entry again.
+            Self::ReadUnpublished { .. } | Self::Published { .. } => Vec::new(),
         }
     }
+}
+
+#[derive(Debug)]
+pub(crate) struct Import {
+    pub(crate) id: RecordId,
+    pub(crate) state: State,
+    pub(crate) body: Body,
+    pub(crate) is_from_topic: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Unpublished {
+    /// Each record as it was read from Kafka, with what a notice would say of it.
+    pub(crate) entries: Vec<(Record, Exhausted)>,
+    pub(crate) has_more: bool,
 }
 
 /// The entries that a repair is for.
@@ -126,6 +154,7 @@ pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub(crate) enum Answer {
     Changes(Reply<Vec<Change>>, Result<Vec<Change>, Error>),
     Notices(Reply<Vec<Exhausted>>, Vec<Exhausted>),
+    Unpublished(Reply<Unpublished>, Unpublished),
     Scrub(Reply<ScrubReport>, Result<ScrubReport, Error>),
     Done(Reply<()>),
 }
@@ -136,6 +165,7 @@ impl Answer {
         match self {
             Self::Changes(reply, changes) => drop(reply.send(durable.and(changes))),
             Self::Notices(reply, notices) => drop(reply.send(durable.map(|()| notices))),
+            Self::Unpublished(reply, page) => drop(reply.send(durable.map(|()| page))),
             Self::Scrub(reply, report) => drop(reply.send(durable.and(report))),
             Self::Done(reply) => drop(reply.send(durable)),
         }

@@ -5,8 +5,8 @@
 //!
 //! Nothing outside this module can write to the [`ledger`]. An entry leaves it in these ways, and in no other:
 //!
-//! - For good, by `remove_for_good`: its replay has succeeded ([`parking`]), or an operator has discarded it
-//!   ([`repairing`]). A restore repeats a removal that the copy has missed.
+//! - For good, by `remove_for_good`: its replay has succeeded ([`parking`]), an operator has discarded it
+//!   ([`repairing`]), or it has moved to a dead-letter topic ([`publishing`]). A restore repeats a removal that the copy has missed.
 //! - From this disk only, by the [`protocol`]: a purge drops what the copy has, and a restore drops what the copy
 //!   says that another owner has removed.
 
@@ -17,6 +17,7 @@ mod messages;
 mod parking;
 mod pipelines;
 mod protocol;
+mod publishing;
 mod repairing;
 mod replays;
 mod scope;
@@ -223,6 +224,13 @@ impl Keeper {
             }
             Command::NoticesDelivered(channel, notices, reply) => {
                 self.ledger.write(channel.delivered(self.entries(), &notices)?)?;
+                Answer::Done(reply)
+            }
+            Command::ReadUnpublished { anew, reply } => {
+                Answer::Unpublished(reply, self.next_unpublished(anew)?)
+            }
+            Command::Published { entries, removes, reply } => {
+                self.note_published(now, entries, removes)?;
                 Answer::Done(reply)
             }
             Command::Scrub { starts, reply } => Answer::Scrub(reply, self.serve_scrub(starts)?),

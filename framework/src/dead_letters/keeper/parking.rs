@@ -209,6 +209,7 @@ impl Keeper {
             Some(delay) => state.schedule(now.after(delay)),
             None => {
                 state.set_stage(Stage::Exhausted);
+                state.published_at = None;
                 edit.rows = notices::raise(edit.id, state, self.rules.webhook);
                 self.newly_exhausted += 1;
             }

@@ -2,9 +2,10 @@
 
 use prost::Message;
 
-use super::{Edit, Keeper, Now, ReplayPlan, Targets, still_restoring};
+use super::{Edit, Import, Keeper, Now, ReplayPlan, Targets, still_restoring};
 use crate::dead_letters::change::{Change, Outcome, time};
 use crate::dead_letters::format::{Body, Stage, State};
+use crate::dead_letters::keys::Table;
 use crate::{Error, RecordId};
 
 /// Left free in a record of the copy, for its key, Kafka's framing and the errors of later replays.
@@ -70,13 +71,9 @@ impl Keeper {
         Ok(targets.changes)
     }
 
-    pub(super) fn import(
-        &mut self,
-        now: Now,
-        letters: Vec<(RecordId, State, Body)>,
-    ) -> Result<Repaired, Error> {
+    pub(super) fn import(&mut self, now: Now, letters: Vec<Import>) -> Result<Repaired, Error> {
         let scope = self.scope();
-        for (id, state, body) in &letters {
+        for Import { id, state, body, .. } in &letters {
             if scope.restoring.contains(id.source()) {
                 return Ok(Err(still_restoring(id.source())));
             } else if let Err(refusal) = self.check_size(id, state, body)
@@ -86,11 +83,17 @@ impl Keeper {
             }
         }
         let mut changes = Vec::new();
-        for (id, state, body) in letters {
-            let attempts = state.calls;
+        for Import { id, state, body, is_from_topic } in letters {
+            let (attempts, mark) = (state.calls, Table::Imported.of(&id));
+            let last_import = if is_from_topic { self.entries().read::<i64>(mark.clone())? } else { None };
+            // A later record of the same id tells of a later failure.
+            let was_imported = last_import >= Some(state.parked_at);
+            let is_marked = is_from_topic && !was_imported;
+            let rows = Vec::from_iter(is_marked.then(|| (mark, Some(state.parked_at.encode_to_vec()))));
             let outcome = if !scope.covers(id.source()) {
                 Outcome::Elsewhere
-            } else if self.entries().state(&id)?.is_some() {
+            } else if was_imported || self.entries().state(&id)?.is_some() {
+                self.ledger.write(rows)?;
                 Outcome::Present
             } else if self.is_full() {
                 Outcome::Full
@@ -99,7 +102,7 @@ impl Keeper {
                 if let Some(pipeline) = self.replays.pipeline(state.lane) {
                     pipeline.stop();
                 }
-                self.insert(now, Edit::create(&id, State { topic_life, ..state }, &body))?;
+                self.insert(now, Edit { rows, ..Edit::create(&id, State { topic_life, ..state }, &body) })?;
                 Outcome::Imported
             } else {
                 return Ok(Err(Error::config(format!(

@@ -51,7 +51,7 @@ impl Store {
     pub(crate) async fn import(&self, letters: Vec<DeadLetter>) -> Result<Page<Change>, Error> {
         check_page(letters.len(), "dead letters")?;
         let stored = letters.iter().map(DeadLetter::to_stored).collect::<Result<Vec<_>, _>>()?;
-        self.await_restores(|partition| stored.iter().any(|(id, ..)| id.source() == partition)).await?;
+        self.await_restores(|partition| stored.iter().any(|letter| letter.id.source() == partition)).await?;
         let items = self.ask(|reply| Command::Import(stored, reply)).await?;
         Ok(Page { items, next: None })
     }

@@ -3,13 +3,17 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Data, Entry};
+use crate::dead_letters::dialect::{self, Failed};
 use crate::dead_letters::format::{self, Body, Stage, State, StoredHeader};
+use crate::dead_letters::keeper::Import;
+use crate::engine::LaneKey;
 use crate::model::tenant_name;
-use crate::{Error, RecordId, TopicPartition};
+use crate::{Error, Record, TopicPartition};
 
 const FORMAT_VERSION: u32 = 1;
 /// Errors are held in memory. A worker keeps 1 KiB of each.
 pub(super) const MAX_ERROR_BYTES: usize = 16 << 10;
+const MAX_IMPORTED_ERROR_BYTES: usize = 1 << 10;
 
 /// A dead letter, with all that the store knows of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +36,26 @@ pub struct DeadLetter {
     #[serde(default, deserialize_with = "correction_of_any_release")]
     pub correction: Option<Correction>,
     order: Order,
+    /// Whether it was read from a dead-letter topic. A store remembers those, so as to take each once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    from_topic: bool,
+}
+
+/// The parts of a dead letter that a schema registry could decode, each as JSON.
+///
+/// That is text, since many JSON tools round large numbers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Decoded {
+    /// Its key.
+    pub key: Option<String>,
+    /// Its original value.
+    pub value: Option<String>,
+    /// What replays get instead.
+    pub correction: Option<String>,
+    /// Why a part that names a schema is missing here.
+    pub error: Option<String>,
 }
 
 /// One header of a dead letter.
@@ -82,6 +106,34 @@ impl DeadLetter {
         letter.to_stored().map(|_| letter)
     }
 
+    /// Takes a record of a dead-letter topic, with the headers of Spring or of Connect, back to where it first failed.
+    ///
+    /// It is exhausted, has lost those headers, and counts as parked when that record was written.
+    pub fn from_topic(record: &Record) -> Result<Self, Error> {
+        let Failed { original, error } = dialect::read(record)?;
+        let (id, failed_at) = (original.id(), record.position().timestamp.max(0));
+        let lane = original.key().map(|key| LaneKey::of(id.source(), key).0);
+        let error = &error[..error.floor_char_boundary(MAX_IMPORTED_ERROR_BYTES)];
+        let state = State {
+            calls: 1,
+            failed_at: Some(failed_at),
+            published_at: Some(failed_at),
+            first_error: error.into(),
+            last_error: error.into(),
+            ..State::new(&original, lane, Stage::Exhausted, failed_at)
+        };
+        let mut body = Body::of(&original);
+        Ok(Self {
+            from_topic: true,
+            ..Self::new(Entry::new(&id, &state, body.key.take(), None), state, body)
+        })
+    }
+
+    /// The record as it was read from Kafka.
+    pub fn original(&self) -> Record {
+        self.body().original(&self.entry.id, &State::default())
+    }
+
     /// Sorts the dead letters of one key into the order in which they must run, and be imported.
     pub fn run_order(&self) -> (u32, i32, i64) {
         (self.order.era, self.order.leader_epoch, self.entry.offset)
@@ -104,10 +156,11 @@ impl DeadLetter {
                 leader_epoch: state.leader_epoch,
             },
             first_error: state.first_error,
+            from_topic: false,
         }
     }
 
-    pub(super) fn to_stored(&self) -> Result<(RecordId, State, Body), Error> {
+    pub(super) fn to_stored(&self) -> Result<Import, Error> {
         check_format(self.format)?;
         let (entry, body) = (&self.entry, self.body());
         let record = body.original(&entry.id, &State::default());
@@ -139,10 +192,11 @@ impl DeadLetter {
             leader_epoch: self.order.leader_epoch,
             log: parse_hash(&self.order.log)?,
             corrected: self.correction.is_some(),
+            published_at: entry.published_at.map(|time| time.as_millisecond()),
             tenant: entry.tenant.as_ref().map(|name| tenant_name(name.as_bytes()).into()),
             ..State::new(&record, lane, stage.unwrap_or(Stage::Waiting), entry.parked_at.as_millisecond())
         };
-        Ok((entry.id.clone(), state, body))
+        Ok(Import { id: entry.id.clone(), state, body, is_from_topic: self.from_topic })
     }
 
     fn body(&self) -> Body {

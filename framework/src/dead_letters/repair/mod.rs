@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 pub use self::counting::{Count, GroupBy, Stats, StatsGroup};
 pub use self::data::Data;
 pub use self::filter::Filter;
-pub use self::letter::{Correction, DeadLetter, RecordHeader};
+pub use self::letter::{Correction, DeadLetter, Decoded, RecordHeader};
 pub use self::model::{Discard, Entry, EntryState, Found, Page, Replay};
 pub use self::salvage::{Salvage, Salvaged};
 pub use self::scrubbing::{Scrub, Scrubbing};

@@ -51,6 +51,9 @@ pub struct Entry {
     pub failed_at: Option<Timestamp>,
     /// When it will be replayed, if it is waiting.
     pub due_at: Option<Timestamp>,
+    /// When `dead_letters.publish_to` got it, since it was last exhausted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published_at: Option<Timestamp>,
     /// The first entry of its key, if it is held.
     pub behind: Option<RecordId>,
     /// Whether replays get an operator's value.
@@ -78,6 +81,7 @@ impl Entry {
             parked_at: time(state.parked_at),
             failed_at: state.failed_at.map(time),
             due_at: (state.stage() == Stage::Waiting).then(|| time(state.due_at)),
+            published_at: state.published_at.map(time),
             behind,
             corrected: state.corrected,
             size: state.size,

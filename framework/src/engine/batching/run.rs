@@ -108,7 +108,7 @@ impl BatchRun {
         // Whoever asks for a long rest would not thank us for a thousand more calls.
         let rests = match failed.next {
             Next::RetryAfter(delay) => delay > self.longest_retry,
-            Next::Defer(_) => true,
+            Next::Defer(_) | Next::Unavailable => true,
             Next::Retry | Next::TimedOut | Next::GiveUp => false,
         };
         if self.splitting && !rests && part.len() > 1 {

@@ -181,6 +181,7 @@ impl Session {
         self.count_bytes(self.lanes.partition(lane), task, added.cast_signed());
 
         let verdict = match blame {
+            _ if *next == Next::Unavailable => self.policy.wait(task.replay()),
             Blame::Record if !(is_new && sent.met_overload) => {
                 task.spent += 1;
                 self.policy.judge(now, *next, task.spent, task.replay())

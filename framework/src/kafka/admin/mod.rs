@@ -3,8 +3,10 @@
 mod call;
 mod coordinator;
 mod groups;
+mod reading;
 mod requests;
 mod reset;
+mod rights;
 mod speed;
 mod survey;
 #[cfg(test)]
@@ -23,7 +25,9 @@ use rdkafka::producer::Producer as _;
 use tokio::time::{Instant, sleep};
 
 use self::call::{Call, Fault};
+pub use self::reading::{Reading, Records};
 pub use self::reset::{Move, Position, Reset, ResetPlan};
+pub(crate) use self::rights::Right;
 pub use self::types::{
     Group, GroupPartition, GroupState, GroupSummary, Member, NewTopic, Partition, Topic, TopicConfig,
     TopicDetails, TopicId,

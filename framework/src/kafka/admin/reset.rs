@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::call::Place;
@@ -15,10 +16,7 @@ impl Admin {
         if topics.is_empty() {
             return Err(refused(ErrorKind::Config, "it has no commits, so name a topic".into()));
         }
-        let at_time = match reset.to {
-            Position::Time(time) => self.offsets_at(&topics, millis(time)).await?,
-            _ => ByPartition::new(),
-        };
+        let at_time = self.offsets_if_time(&topics, reset.to).await?;
         let ranges = self.offset_ranges(&topics).await?;
 
         let mut moves = Vec::new();
@@ -30,18 +28,9 @@ impl Admin {
                 let lacks = |what| format!("partition {partition} of the topic {} has no {what}", topic.name);
                 let range = ranges.get(&key).ok_or_else(|| refused(ErrorKind::Kafka, lacks("leader")))?;
                 let from = commits.get(&key).copied();
-                let to = match reset.to {
-                    Position::Earliest => range.start,
-                    Position::Latest => range.end,
-                    Position::Offset(offset) => offset,
-                    Position::Time(_) => {
-                        at_time.get(&key).copied().filter(|&found| found >= 0).unwrap_or(range.end)
-                    }
-                    Position::Shift(by) => from
-                        .ok_or_else(|| refused(ErrorKind::NotFound, lacks("commit to shift")))?
-                        .saturating_add(by),
-                };
-                moves.push(Move { topic: key.0, partition, from, to: to.min(range.end).max(range.start) });
+                let to = reset.to.offset_in(range, at_time.get(&key).copied(), from);
+                let to = to.ok_or_else(|| refused(ErrorKind::NotFound, lacks("commit to shift")))?;
+                moves.push(Move { topic: key.0, partition, from, to });
             }
         }
         Ok(ResetPlan { group: group.to_owned(), moves })
@@ -53,6 +42,36 @@ impl Admin {
             plan.moves.iter().map(|one| Place::new(&one.topic, one.partition, one.to)).collect();
         let doing = format!("reset the group {}", plan.group);
         self.change(&doing, |client| requests::commit(client, &plan.group, &places)).await
+    }
+
+    /// Where a position lies in every partition of these topics. A shift counts from the end.
+    pub(crate) async fn offsets_of(
+        &self,
+        topics: &[Topic],
+        position: Position,
+    ) -> Result<ByPartition<i64>, Error> {
+        let at_time = self.offsets_if_time(topics, position).await?;
+        let ranges = self.offset_ranges(topics).await?;
+        let keys = topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|partition| (topic.name.clone(), partition.id)));
+        keys.map(|key| {
+            let offset = ranges
+                .get(&key)
+                .and_then(|range| position.offset_in(range, at_time.get(&key).copied(), Some(range.end)));
+            let no_leader =
+                || format!("partition {} of the topic {} has no leader; try again once it has", key.1, key.0);
+            let offset = offset.ok_or_else(|| Error::new(ErrorKind::Kafka, no_leader()))?;
+            Ok((key, offset))
+        })
+        .collect()
+    }
+
+    async fn offsets_if_time(&self, topics: &[Topic], position: Position) -> Result<ByPartition<i64>, Error> {
+        match position {
+            Position::Time(time) => self.offsets_at(topics, millis(time)).await,
+            _ => Ok(ByPartition::new()),
+        }
     }
 
     async fn commits_of_idle_group(&self, name: &str, may_be_new: bool) -> Result<ByPartition<i64>, Error> {
@@ -130,6 +149,20 @@ pub enum Position {
     Time(SystemTime),
     /// This many offsets on from the commit, or back if negative.
     Shift(i64),
+}
+
+impl Position {
+    /// `at_time` is the broker's answer for a time. `None` for a shift with nothing to count from.
+    fn offset_in(self, range: &Range<i64>, at_time: Option<i64>, shift_from: Option<i64>) -> Option<i64> {
+        let offset = match self {
+            Self::Earliest => range.start,
+            Self::Latest => range.end,
+            Self::Offset(offset) => offset,
+            Self::Time(_) => at_time.filter(|&found| found >= 0).unwrap_or(range.end),
+            Self::Shift(by) => shift_from?.saturating_add(by),
+        };
+        Some(offset.min(range.end).max(range.start))
+    }
 }
 
 /// What a reset would do, for [`Admin::apply_reset`].

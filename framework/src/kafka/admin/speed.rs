@@ -43,8 +43,7 @@ impl Admin {
 
 /// Also opens the connection, which is then no part of the time measured.
 fn offsets(reader: &BaseConsumer<Context>, topic: &str, partition: i32) -> KafkaResult<Range<i64>> {
-    // Only a poll serves librdkafka's request for a token.
-    reader.poll(Duration::from_millis(10));
+    crate::kafka::login::pass_on_token(reader.client());
     reader.fetch_watermarks(topic, partition, call::TIMEOUT).map(|(first, end)| first..end)
 }
 

@@ -24,6 +24,7 @@ use rdkafka::{TopicPartitionList, bindings as sys};
 pub(crate) use self::commits::Commits;
 use self::context::Rebalances;
 use self::partition_queue::PartitionQueue;
+pub(super) use self::partition_queue::copy_record;
 use self::queue::Queue;
 use self::reader::Reader;
 use super::client;
@@ -124,6 +125,7 @@ impl Consumer {
     /// Serves librdkafka's events, and shows the group that the worker is alive. Unless this is a tick, that is
     /// skipped while there are none.
     pub(crate) fn poll(&mut self, is_tick: bool) -> Result<(), Error> {
+        super::login::pass_on_token(self.client.client());
         if is_tick {
             self.readers.iter_mut().flatten().filter(|reader| reader.must_restart).for_each(Reader::restart);
         }

@@ -99,25 +99,10 @@ impl PartitionQueue {
             return self.explain(message.err.into(), message.offset);
         }
         // SAFETY: a message without an error is a record.
-        let Ok(headers) = (unsafe { headers::of(raw) }) else {
-            let (partition, offset) = (&self.partition, message.offset);
-            let why = "its headers cannot be parsed; to go on without it, move the group's offset past it";
-            let error =
-                Error::new(ErrorKind::Kafka, format!("cannot read {partition} at offset {offset}: {why}"));
-            return Some(Fetched::Unreadable(error));
-        };
-        // SAFETY: a message owns its key and its payload.
-        let record = unsafe {
-            let position = Position {
-                partition: message.partition,
-                offset: message.offset,
-                leader_epoch: sys::rd_kafka_message_leader_epoch(message),
-                timestamp: sys::rd_kafka_message_timestamp(message, ptr::null_mut()),
-            };
-            let (key, value) = (bytes(message.key, message.key_len), bytes(message.payload, message.len));
-            Record::assemble(scratch, self.partition.topic(), position, key, value, headers)
-        };
-        Some(Fetched::Record(record))
+        Some(
+            unsafe { copy_record(raw, self.partition.topic(), scratch) }
+                .map_or_else(Fetched::Unreadable, Fetched::Record),
+        )
     }
 
     fn explain(&self, code: Code, offset: i64) -> Option<Fetched> {
@@ -131,5 +116,33 @@ impl PartitionQueue {
         }
         self.client.context().error(KafkaError::MessageConsumption(code), &error.to_string());
         None
+    }
+}
+
+/// # Safety
+///
+/// `raw` must be a record as librdkafka handed it to a consumer.
+pub(in crate::kafka) unsafe fn copy_record(
+    raw: *const sys::rd_kafka_message_t,
+    topic: &str,
+    scratch: &mut Vec<u8>,
+) -> Result<Record, Error> {
+    // SAFETY: as the caller has promised. A message owns its key and its payload.
+    unsafe {
+        let message = &*raw;
+        let (partition, offset) = (message.partition, message.offset);
+        let headers = headers::of(raw).map_err(|_| {
+            let partition = TopicPartition::new(topic, partition);
+            let why = "its headers cannot be parsed; to go on without it, move the group's offset past it";
+            Error::new(ErrorKind::Kafka, format!("cannot read {partition} at offset {offset}: {why}"))
+        })?;
+        let position = Position {
+            partition,
+            offset,
+            leader_epoch: sys::rd_kafka_message_leader_epoch(message),
+            timestamp: sys::rd_kafka_message_timestamp(message, ptr::null_mut()),
+        };
+        let (key, value) = (bytes(message.key, message.key_len), bytes(message.payload, message.len));
+        Ok(Record::assemble(scratch, topic, position, key, value, headers))
     }
 }

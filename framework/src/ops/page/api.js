@@ -23,13 +23,14 @@
  *   error: string, tenant?: string, parked_at: string, due_at: ?string, behind: ?string}} Entry
  * @typedef {Entry & {value: ?Data, headers: {name: Data, value: ?Data}[], correction: ?{value: ?Data},
  *   first_error: string}} Letter
+ * @typedef {{key?: ?string, value?: ?string, correction?: ?string, error?: ?string}} Decoded JSON, as text.
  * @typedef {Tally & {error: string}} Kind
  * @typedef {{id: string, outcome: string, attempts: number, releases: number}} Change
  * @typedef {{ids?: string[], key?: string, tenant?: string, error?: string, kind?: string, state?: string,
  *   all?: boolean}} Filter
  * @typedef {{status: Status, stats: {groups: Kind[]},
  *   found: {entries: Entry[], elsewhere: string[], discarded: string[]},
- *   entries: {items: Entry[], next: ?string}, letters: {items: Letter[]},
+ *   entries: {items: Entry[], next: ?string}, letters: {items: Letter[]}, decoded: Decoded, encoded: Data,
  *   changes: {items: Change[], next: ?string}}} Answer It has the one field that the request calls for.
  */
 

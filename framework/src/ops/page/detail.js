@@ -4,7 +4,7 @@ import { ask } from "./api.js";
 import { byId, confirm, control, dialog, make, messageOf, notify, on, setText, sleep, terms } from "./dom.js";
 import { count, indent, isJson, place, text } from "./format.js";
 
-/** @import {Change, Data, Entry, Letter} from "./api.js" */
+/** @import {Change, Data, Decoded, Entry, Letter} from "./api.js" */
 
 const SHOWN_CHARACTERS = 100_000;
 const WATCHED_SECONDS = 60;
@@ -19,11 +19,14 @@ const REFUSALS = {
 
 /** @type {Letter} */
 let letter;
+/** What the worker's schema registry makes of it. @type {Decoded} */
+let decoded;
 
 /** @param {string} id */
 export async function openDetail(id) {
   const [found] = (await ask("export", { filter: { ids: [id] } })).letters.items;
   if (!found) throw new Error(REFUSALS.gone);
+  decoded = (await ask("decode", { id })).decoded;
   letter = found;
   setText("detail-title", place(letter));
   byId("facts").replaceChildren(...describe(letter));
@@ -39,11 +42,15 @@ export function stateBadge({ running, state }) {
 
 on("close", "click", () => dialog("detail").close());
 on("replay", "click", () => replay(undefined));
-on("editor", "submit", () => replay({ value: edited() }));
+on("editor", "submit", async () => {
+  const json = control("correction").value;
+  return replay({ value: asJson() ? (await ask("encode", { id: letter.id, json })).encoded : edited() });
+});
 
 on("edit", "click", () => {
   const value = current() ?? "";
-  setText("correction-label", typeof value === "string" ? "Corrected value" : "Corrected value, in base64");
+  const form = asJson() ? ", as JSON" : typeof value === "string" ? "" : ", in base64";
+  setText("correction-label", `Corrected value${form}`);
   control("correction").value = typeof value === "string" ? value : value.base64;
   setEditing(true);
   byId("correction").focus();
@@ -76,7 +83,7 @@ function describe(letter) {
   /** @type {[string, ?(Node | string)][]} */
   const facts = [
     ["State", stateBadge(letter)],
-    ["Key", make("span.mono", clip(text(letter.key, "none")))],
+    ["Key", make("span.mono", clip(decoded.key ?? text(letter.key, "none")))],
     ["Tenant", letter.tenant ?? null],
     ["Calls", `${letter.attempts}, with ${count(letter.replays, "replay")}`],
     ["Parked", when(letter.parked_at)],
@@ -86,12 +93,15 @@ function describe(letter) {
   ];
   const headers = letter.headers.map(({ name, value }) => `${text(name, "")}: ${text(value, "null")}`);
   const showValue = (/** @type {?Data} */ value) => indent(clip(text(value, "(a tombstone)"))) || "(empty)";
+  const { correction } = letter;
+  /** @type {[string, ?string | undefined][]} */
   const blocks = [
     ["Last error", letter.error],
     ["First error", letter.first_error === letter.error ? "" : letter.first_error],
     ["Headers", clip(headers.join("\n"))],
-    ["Value", showValue(letter.value)],
-    ["Correction, which replays get instead", letter.correction ? showValue(letter.correction.value) : ""],
+    ["Not decoded", decoded.error],
+    [decoded.value ? "Value, decoded" : "Value", showValue(decoded.value ?? letter.value)],
+    ["Correction, which replays get instead", correction && showValue(decoded.correction ?? correction.value)],
   ];
   return [
     make("dl.facts", ...facts.flatMap(([term, value]) => (value ? terms([[term, value]]) : []))),
@@ -113,9 +123,12 @@ function setEditing(editing) {
   setText("detail-error", "");
 }
 
+/** The value that a replay would get, if the registry has decoded it. */
+const asJson = () => (letter.correction ? decoded.correction : decoded.value);
+
 /** The value that a replay would get, in a form that a text area leaves as it is: that turns every line end into LF. */
 function current() {
-  const value = letter.correction ? letter.correction.value : letter.value;
+  const value = asJson() ?? (letter.correction ? letter.correction.value : letter.value);
   if (typeof value !== "string" || !value.includes("\r") || hasOnlyCrLf(value)) return value;
   return {
     base64: btoa(Array.from(new TextEncoder().encode(value), (byte) => String.fromCharCode(byte)).join("")),

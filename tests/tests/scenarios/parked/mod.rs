@@ -6,6 +6,7 @@ pub mod copy_setup;
 mod draining;
 pub mod outages;
 mod poison;
+mod publishing;
 mod strict_key;
 mod topic_copy;
 

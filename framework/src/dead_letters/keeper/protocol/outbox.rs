@@ -114,11 +114,28 @@ impl CopyProtocol {
         id: &RecordId,
         state: &State,
     ) -> Result<(), Error> {
+        self.remove(ledger, now, Edit { rows: notices::withdraw(id, state), ..Edit::remove(id, state) })
+    }
+
+    /// Likewise, for an entry that people must still hear of.
+    pub(crate) fn remove_keeping_notices(
+        &mut self,
+        ledger: &mut Ledger,
+        now: Now,
+        id: &RecordId,
+        state: &State,
+    ) -> Result<(), Error> {
+        self.remove(ledger, now, Edit::remove(id, state))
+    }
+
+    fn remove(&mut self, ledger: &mut Ledger, now: Now, removal: Edit) -> Result<(), Error> {
         // In this order, a crash between the two leaves no lane whose first entry is held.
-        if let Some((next, held)) = ledger.first_if_held(state.ordered_lane(), Some(id))? {
+        if let Some((next, held)) =
+            ledger.first_if_held(removal.old.and_then(State::ordered_lane), Some(removal.id))?
+        {
             self.edit(ledger, Edit::update(&next, &held, |state| state.schedule(now.millis)))?;
         }
-        self.edit(ledger, Edit { rows: notices::withdraw(id, state), ..Edit::remove(id, state) })
+        self.edit(ledger, removal)
     }
 
     /// Changes an entry, and sees to it that the copy follows: in this round, or once its partition is owned.

@@ -111,7 +111,7 @@ fn the_last_of_the_discards_and_imports_on_a_stopped_store_counts() {
 }
 
 #[test]
-fn an_import_or_correction_too_large_for_the_copy_is_refused() {
+fn an_import_or_correction_too_large_for_dead_letters_is_refused() {
     let copy = &mut CopyLog::default();
     let large = Record::builder("orders").offset(1).value("x".repeat(MAX_MESSAGE_BYTES as usize)).build();
     let mut owner = Owner::restored(0, copy);
