@@ -6,6 +6,7 @@ use anyhow::Result;
 use pawl::Connection;
 use pawl::admin::Admin;
 use pawl::config::Sources;
+use pawl::registry::Registry;
 
 use crate::exit::usage;
 
@@ -24,6 +25,16 @@ pub struct Cluster {
 impl Cluster {
     /// `--brokers` wins over the environment, and the environment over the file.
     pub fn connection(&self) -> Result<Connection> {
+        Ok(self.sources()?.connection()?)
+    }
+
+    /// The schema registry, if the settings name one.
+    pub fn registry(&self) -> Result<Option<Registry>> {
+        let settings = self.sources()?.registry()?;
+        Ok(settings.url.is_some().then(|| Registry::new(&settings)).transpose()?)
+    }
+
+    fn sources(&self) -> Result<Sources> {
         let sources = match (&self.config, &self.brokers) {
             (Some(path), _) => Sources::file(path)?,
             (None, Some(_)) => Sources::default(),
@@ -32,7 +43,7 @@ impl Cluster {
             }
         };
         let brokers = self.brokers.iter().map(|brokers| ("PAWL_BROKERS", brokers));
-        Ok(sources.with_env().with_variables(brokers).connection()?)
+        Ok(sources.with_env().with_variables(brokers))
     }
 
     pub async fn admin(&self) -> Result<Admin> {

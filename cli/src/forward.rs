@@ -2,9 +2,11 @@
 
 mod descriptors;
 mod endpoint;
+mod passing;
 mod settings;
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use pawl::Worker;
@@ -14,6 +16,7 @@ use pawl::registry::Registry;
 use self::endpoint::Endpoint;
 pub use self::settings::Settings;
 use crate::exit::usage;
+use crate::time::parse_time;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -24,9 +27,20 @@ pub struct Args {
     /// Where to post; PAWL_FORWARD__URL keeps a URL that holds a secret out of the process list
     #[arg(long, value_name = "URL")]
     url: Option<Secret>,
+
+    /// Exit once the group has finished all that the topics have now
+    #[arg(long)]
+    until_caught_up: bool,
+
+    /// Post the records from this time on again, beside the live group, and exit: 2026-03-01T09:30Z, or 2h for two hours ago
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "until_caught_up")]
+    from: Option<SystemTime>,
+
+    /// Where --from stops [default: now]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "from")]
+    until: Option<SystemTime>,
 }
 
-/// Runs until SIGTERM or Ctrl-C.
 pub async fn run(args: Args) -> Result<()> {
     let mut sources = args.config.map(Sources::file).transpose()?.unwrap_or_default().with_env();
     let settings = Settings::take(&mut sources)?;
@@ -45,5 +59,11 @@ pub async fn run(args: Args) -> Result<()> {
         );
         config.concurrency = max_calls;
     }
-    Ok(Worker::new(config, endpoint).run().await?)
+    let worker = Worker::new(config, endpoint);
+    let worker = match args.from {
+        Some(from) => worker.between(from, args.until.unwrap_or_else(SystemTime::now)),
+        None if args.until_caught_up => worker.until_caught_up(),
+        None => worker,
+    };
+    Ok(worker.run().await?)
 }

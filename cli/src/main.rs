@@ -4,6 +4,7 @@ mod broker;
 mod check;
 mod cluster;
 mod completions;
+mod consume;
 mod demo;
 mod dlq;
 mod exit;
@@ -38,7 +39,7 @@ enum Command {
     Check(check::Args),
     /// List, show, count, replay, discard, export and import dead letters
     Dlq(Box<dlq::Args>),
-    /// Show each partition's lag, and the record that holds its commit back
+    /// Show how a worker fares, and what holds each partition's commit back
     Status(status::Args),
     /// Let a running worker start no more calls; it keeps its partitions
     Pause(steer::SteerArgs),
@@ -54,6 +55,8 @@ enum Command {
     Group(group::Args),
     /// Send lines, or JSON Lines with keys and headers, to a topic
     Produce(produce::Args),
+    /// Print a topic's records, without joining a group
+    Consume(consume::Args),
     /// Work out the partitions, workers, memory and open files that a throughput needs
     Plan(plan::Args),
     /// Print the script that completes these commands in a shell
@@ -75,6 +78,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Topic(args) => topic::run(args).await,
         Command::Group(args) => group::run(args).await,
         Command::Produce(args) => produce::run(args).await,
+        Command::Consume(args) => consume::run(args).await,
         Command::Plan(args) => plan::run(args).await,
         Command::Completions(args) => completions::run(&args),
     }

@@ -26,9 +26,12 @@ pub struct Args {
     topic: String,
     /// The file to read [default: standard input]
     file: Option<PathBuf>,
-    /// Read JSON Lines such as {"key": "k", "value": {"n": 1}, "headers": {"name": "text"}}
+    /// Read JSON Lines such as {"key": "k", "value": {"n": 1}, "headers": {"name": "text"}}, or a dump by `pawl consume`, kcat or rpk
     #[arg(long)]
     json: bool,
+    /// Let the keys choose the partitions, whatever the JSON says
+    #[arg(long, requires = "json")]
+    repartition: bool,
     /// Take what comes before this text on each line as the key; \t is a tab
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["json", "key"], value_parser = parse_separator)]
     key_separator: Option<String>,
@@ -91,13 +94,17 @@ struct Parser {
     /// What every message starts from.
     template: Message,
     format: Format,
-    partitions: usize,
 }
 
 enum Format {
     Value,
-    KeyAndValue { separator: String },
-    Json,
+    KeyAndValue {
+        separator: String,
+    },
+    /// With the topic's number of partitions, unless those in the lines are passed over.
+    Json {
+        partitions: Option<usize>,
+    },
 }
 
 impl Parser {
@@ -114,10 +121,10 @@ impl Parser {
         }
         let format = match args.key_separator {
             Some(separator) => Format::KeyAndValue { separator },
-            None if args.json => Format::Json,
+            None if args.json => Format::Json { partitions: (!args.repartition).then_some(partitions) },
             None => Format::Value,
         };
-        Ok(Self { template, format, partitions })
+        Ok(Self { template, format })
     }
 
     /// Blocks until the input ends, a line is bad, or `deliveries` is closed.
@@ -157,9 +164,14 @@ impl Parser {
     ) -> Result<()> {
         let mut lines = Lines::new(input);
         while let Some((number, line)) = lines.next()? {
-            self.parse(line)
-                .and_then(|message| take(number, message))
-                .with_context(|| format!("line {number}"))?;
+            // rpk spreads each record over lines, unless it is told not to.
+            let is_spread = matches!(self.format, Format::Json { .. }) && line.trim_ascii_end() == b"{";
+            let message = if is_spread {
+                lines.rest_of_object().and_then(|all| self.parse(&all))
+            } else {
+                self.parse(line)
+            };
+            message.and_then(|message| take(number, message)).with_context(|| format!("line {number}"))?;
         }
         Ok(())
     }
@@ -173,7 +185,7 @@ impl Parser {
                 let at = at.ok_or_else(|| anyhow!("it lacks the key separator {separator:?}"))?;
                 Ok(message.key(&line[..at]).value(&line[at + separator.len()..]))
             }
-            Format::Json => json::fill(message, line, self.partitions),
+            Format::Json { partitions } => json::fill(message, line, *partitions),
         }
     }
 }

@@ -95,13 +95,8 @@ fn print_text(member: &Member, status: &Status) -> Result<()> {
         None => status.concurrency.to_string(),
     };
     let lines = [
-        format!(
-            "{}{} is {}, with a lag of {}",
-            member.prefix(),
-            status.group,
-            condition(status),
-            lag(status)
-        ),
+        format!("{}{} has a lag of {}", member.prefix(), status.group, lag(status)),
+        format!("Condition     {}", condition(status)),
         format!("Calls         {running} of {concurrency} running, {}", rate(status)),
         format!("Buffered      {} in {buffered}", count(status.buffered_records, "record")),
         format!(
@@ -132,16 +127,20 @@ fn print_text(member: &Member, status: &Status) -> Result<()> {
 }
 
 fn condition(status: &Status) -> String {
-    let troubles = [
+    if !status.condition.message.is_empty() {
+        return status.condition.to_string();
+    }
+    let flags = [
         (status.stopping, "stopping"),
         (status.paused, "paused"),
-        (status.outage, "in an outage (the circuit breaker is open)"),
-        (status.isolating, "running records alone to find one that kills it (`pawl resume` ends that)"),
-        (status.commits_failing, "failing to commit"),
-        (status.store_full, "out of room for dead letters"),
+        (status.outage, "outage"),
+        (status.commits_failing, "commits_failing"),
+        (status.store_full, "store_full"),
     ];
-    let troubles: Vec<_> = troubles.into_iter().filter_map(|(is, trouble)| is.then_some(trouble)).collect();
-    if troubles.is_empty() { "running".into() } else { troubles.join(" and ") }
+    let raised: Vec<_> =
+        flags.into_iter().filter_map(|(is_raised, flag)| is_raised.then_some(flag)).collect();
+    let raised = if raised.is_empty() { "none".into() } else { raised.join(", ") };
+    format!("a worker of an earlier release gives only flags: {raised}")
 }
 
 fn lag(status: &Status) -> u64 {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 
 /// A module imports only from those before it.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "model",
     "status",
     "runtime",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 19] = [
     "handler",
     "registry",
     "batch",
+    "middleware",
     "telemetry",
     "pool",
     "driver",

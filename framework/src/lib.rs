@@ -36,14 +36,16 @@
 //! | Feature | Default | Adds |
 //! |---|---|---|
 //! | `tls` | on | TLS and SCRAM, from an OpenSSL that is built with the crate |
+//! | `system-openssl` | off | what `tls` and `webhook` add, from the system's OpenSSL; turn the default features off for it |
 //! | `zstd` | on | the zstd codec; gzip, snappy and lz4 are always there |
 //! | `http` | on | probes, metrics, the page and the admin API over HTTP |
 //! | `webhook` | on | `notify.url`; implies `tls` |
-//! | `oidc` | on | `login.oidc_url`; implies `tls` |
+//! | `oidc` | on | `login.oidc_url` |
 //! | `aws` | off | `login.aws_msk_region`, for Amazon MSK's IAM |
 //! | `registry` | off | `pawl::registry`: Schema Registry's JSON Schema, and its Protobuf into prost's types |
 //! | `avro` | off | the registry's Avro |
 //! | `protobuf` | off | the registry's Protobuf as JSON, or into serde's types |
+//! | `tower` | off | `pawl::middleware`: tower's layers around a handler |
 //! | `telemetry` | off | a ready-made set-up of logs and metrics |
 //! | `otel` | off | traces for OpenTelemetry |
 //! | `testing` | off | `pawl::testing`: a worker on an embedded broker, for your own tests |
@@ -61,6 +63,8 @@ pub mod handler;
 mod kafka;
 #[cfg(test)]
 mod layers;
+#[cfg(feature = "tower")]
+pub mod middleware;
 mod model;
 pub mod ops;
 mod pool;

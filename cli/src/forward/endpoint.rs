@@ -14,6 +14,7 @@ use reqwest::{Client, RequestBuilder, Response, Url};
 use tokio::sync::Semaphore;
 
 use super::Settings;
+use super::passing::Passing;
 use crate::exit::usage;
 
 /// A wrong clock or a careless server must not put a record away for years.
@@ -28,6 +29,8 @@ pub struct Endpoint {
     /// Opens a connection for each request.
     unpooled: Client,
     url: Url,
+    passing: Passing,
+    sends_key: bool,
     /// With one, values are posted as JSON.
     pub(super) registry: Option<Registry>,
     /// `pawl tune` can raise the concurrency past what the limit on open files allows.
@@ -76,7 +79,14 @@ impl Endpoint {
                 pawl::http_client(&url).default_headers(settings.headers.clone()).http1_title_case_headers();
             client.pool_max_idle_per_host(idle_connections).build().context("cannot set up the HTTP client")
         };
+        let has_login = !url.username().is_empty() || url.password().is_some();
+        let is_fixed = |name: &str| {
+            settings.headers.keys().any(|fixed| fixed.as_str().replace('_', "-") == name)
+                || (has_login && name == "authorization")
+        };
         Ok(Self {
+            passing: settings.passing.clone().without(is_fixed),
+            sends_key: settings.sends_key,
             pooled: client(max_calls)?,
             unpooled: client(0)?,
             url,
@@ -108,6 +118,7 @@ impl Endpoint {
     fn request(&self, client: &Client, record: &Record, body: &[u8]) -> RequestBuilder {
         let mut request = client
             .post(self.url.clone())
+            .headers(self.passing.of(record))
             .header("pawl-topic", record.topic())
             .header("pawl-partition", record.partition())
             .header("pawl-offset", record.offset())
@@ -115,7 +126,7 @@ impl Endpoint {
             .header("idempotency-key", record.id().to_string())
             // It would be left out for an empty body, which some servers answer with 411.
             .header(CONTENT_LENGTH, body.len());
-        if let Some(key) = record.key() {
+        if let Some(key) = record.key().filter(|_| self.sends_key) {
             request = request.header("pawl-key", percent_encode(key, ESCAPED).to_string());
         }
         if record.value().is_none() {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use pawl::config::{Secret, Sources};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
+use super::passing::Passing;
 use crate::exit::usage;
 
 #[derive(Debug)]
@@ -12,15 +13,23 @@ pub struct Settings {
     pub(super) headers: HeaderMap,
     /// Whether values are posted as JSON, by the schema registry.
     pub(super) decodes: bool,
+    pub(super) passing: Passing,
+    pub(super) sends_key: bool,
 }
 
 impl Settings {
     pub fn take(sources: &mut Sources) -> Result<Self> {
         let headers = sources.take_section("forward.headers")?.iter().map(header).collect::<Result<_>>()?;
-        let mut settings = Self { url: None, headers, decodes: false };
+        let passing = Passing::new(sources.take_list("forward.pass_headers")?)?;
+        let mut settings = Self { url: None, headers, decodes: false, passing, sends_key: true };
         for (name, value) in sources.take_section("forward")?.iter() {
             match name {
                 "url" => settings.url = Some(value.clone()),
+                "send_key" | "send-key" => {
+                    let sends_key = value.expose().trim().to_lowercase().parse();
+                    settings.sends_key =
+                        sends_key.map_err(|_| usage("`forward.send_key` must be true or false"))?;
+                }
                 "decode" if value.expose().trim().eq_ignore_ascii_case("registry") => settings.decodes = true,
                 "decode" => {
                     return Err(usage(
@@ -29,7 +38,7 @@ impl Settings {
                 }
                 _ => {
                     return Err(usage(format!(
-                        "unknown setting `forward.{name}`; [forward] takes `url` and `decode`, and headers go in [forward.headers]"
+                        "unknown setting `forward.{name}`; [forward] takes `url`, `decode`, `pass_headers` and `send_key`, and headers go in [forward.headers]"
                     )));
                 }
             }

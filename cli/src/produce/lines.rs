@@ -41,6 +41,24 @@ impl<R: BufRead> Lines<R> {
         Ok(None)
     }
 
+    /// After a line that is only `{`, joins all up to the one that is only `}`.
+    pub fn rest_of_object(&mut self) -> Result<Vec<u8>> {
+        let mut object = b"{".to_vec();
+        loop {
+            let (_, line) =
+                self.next()?.context("the object that begins here has no line with only `}` to end it")?;
+            ensure!(
+                object.len() + line.len() <= MAX_LINE_BYTES,
+                "the object that begins here is longer than 64 MiB"
+            );
+            object.extend_from_slice(line);
+            if line.trim_ascii_end() == b"}" {
+                return Ok(object);
+            }
+            object.push(b' ');
+        }
+    }
+
     /// Never reads past the line's end, so that a line typed at a terminal is sent at once.
     fn read_line(&mut self) -> Result<bool> {
         self.line.clear();

@@ -1,8 +1,10 @@
 //! The `pawl` binary beside other projects' servers and clients; `scripts/install-test-tools` installs them.
 
+mod conditions;
 #[allow(dead_code, reason = "the other tests use the rest")]
 #[path = "../cli/forwarder.rs"]
 mod forwarder;
+mod kcat;
 mod logins;
 mod msk;
 mod registry;

@@ -202,3 +202,55 @@ fn bad_settings_are_refused_without_quoting_their_values() {
     }
     pawl(&["forward"]).fails(2, "--url");
 }
+
+#[test]
+fn a_record_sets_only_the_headers_that_it_is_allowed_to() {
+    let site = Site::new(
+        "ordering = 'partition'\nforward.send_key = false\nforward.headers.X-Api-Key = 'mine'\n\
+         forward.pass_headers = ['tenant', 'X-Api-Key', 'x_api_key', 'authorization']",
+    );
+    let records = r#"{"key": "k", "value": 1, "headers": {"tenant": "old", "tenant": "acme", "other": "x", "X-Api-Key": "x", "x_api_key": "x", "authorization": "x", "pawl-key": "x"}}
+        {"value": 2, "headers": {"tenant": "a\r\nother: x"}}"#;
+    site.kafka.pipe(records, "produce orders --json").ok();
+    let endpoint = Endpoint::start(|_| ());
+    Outcome::of(site.command(&endpoint.url().replace("//", "//user:secret@")).arg("--until-caught-up"), b"")
+        .ok();
+
+    let posts = endpoint.posts();
+    assert_eq!(Vec::from_iter(posts.iter().map(|post| post.header("tenant"))), [Some("acme"), None]);
+    assert!(posts.iter().all(|post| post.headers.values().all(|value| value != "x")), "{posts:?}");
+    assert_eq!(
+        (posts[0].header("x-api-key"), posts[0].header("pawl-key"), site.committed()),
+        (Some("mine"), None, 2)
+    );
+
+    for (name, why) in [
+        ("Pawl_Key", "is Pawl's"),
+        ("Host", "is Pawl's"),
+        ("x-*", "is a pattern"),
+        ("a:b", "is no header's name"),
+    ] {
+        Outcome::of(
+            site.command(&endpoint.url()).env("PAWL_FORWARD__PASS_HEADERS", format!("tenant,{name}")),
+            b"",
+        )
+        .fails(2, why);
+    }
+}
+
+#[test]
+fn a_range_of_time_is_posted_without_a_commit_by_the_group() {
+    let site = Site::new("ordering = 'partition'");
+    let line = |hour| format!("{{\"value\": {hour}, \"timestamp\": \"2026-03-01T{hour}:00:00Z\"}}\n");
+    site.kafka.pipe(String::from_iter((10..15).map(line)), "produce orders --json").ok();
+    let endpoint = Endpoint::start(|_| ());
+    Outcome::of(
+        site.command(&endpoint.url()).args(["--from", "2026-03-01T10:30Z", "--until", "2026-03-01T13:00Z"]),
+        b"",
+    )
+    .ok();
+    assert_eq!(
+        (Vec::from_iter(endpoint.posts().iter().map(Post::text)), site.committed()),
+        (vec!["11", "12"], 0)
+    );
+}

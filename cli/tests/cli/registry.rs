@@ -169,3 +169,23 @@ fn a_dead_letter_is_shown_and_corrected_as_json_by_the_worker_or_by_the_command(
     let posts = endpoint.posts();
     assert_eq!([posts[2].text(), posts[3].text()], [r#"{"cents":9007199254740993}"#, r#"{"cents":3}"#]);
 }
+
+#[test]
+fn consume_shows_what_decodes_as_json_and_keeps_the_bytes_of_all() {
+    let server = registry(Arc::default());
+    let site = site(&server, "");
+    site.produce_bytes(&[framed(1, &[4]), framed(9, &[4]), b"plain".into()]);
+    let consume = |options: &str| {
+        site.kafka.pawl(&format!("consume orders {options}--config {}", site.path("worker.toml").display()))
+    };
+    assert!(consume("").rows()[0].ends_with(r#"{"cents":2}"#));
+    let records = consume("--json ").json();
+    assert_eq!(
+        (&records[0]["decoded_value"], &records[0]["value"]),
+        (&json!({"cents": 2}), &json!("\0\0\0\0\u{1}\u{4}"))
+    );
+    assert!(
+        records[1]["decode_error"].is_string() && records[2].get("decode_error").is_none(),
+        "{records:?}"
+    );
+}

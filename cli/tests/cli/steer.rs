@@ -81,7 +81,9 @@ fn a_worker_is_paused_and_tuned_with_no_rebalance() {
     service.pawl("pause").ok();
     produce(&kafka, "a=hang\nb=hang\nc=hang");
     service.wait_until("the records", |status| status.buffered_records == 3);
-    assert!(service.till.started().is_empty() && service.pawl("status").ok().contains("billing is paused"));
+    assert!(
+        service.till.started().is_empty() && service.pawl("status").ok().contains("Condition     paused: ")
+    );
 
     let tuned = service.pawl("tune --concurrency 2 --rate 500").ok();
     assert!(tuned.starts_with("Concurrency 2, at most 500 records a second"), "{tuned}");

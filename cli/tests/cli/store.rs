@@ -38,6 +38,7 @@ fn a_full_store_stops_the_commit_at_that_record_until_there_is_room() {
     let log = worker.log();
     let line = log.lines().find(|line| line.contains("store is full")).unwrap();
     assert!(line.contains(site.store().to_str().unwrap()), "{line}");
+    #[cfg(target_os = "linux")]
     wait_for_rest(&worker);
     assert_eq!((site.committed(), parked_offsets(&site), endpoint.posts().len()), (3, vec![0, 1, 2], 4));
 
@@ -148,6 +149,7 @@ fn read_and_replay(format: u32) {
 }
 
 /// Waits until no thread of the worker has been runnable for a while, which never happens to one that spins.
+#[cfg(target_os = "linux")]
 fn wait_for_rest(worker: &pawl_tests::Host) {
     let is_asleep = |thread: fs::DirEntry| {
         fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| !stat.contains(") R "))

@@ -41,7 +41,7 @@ struct Shared {
 #[derive(Default)]
 struct Failures {
     /// The earliest of each lane, with its record's index.
-    by_lane: HashMap<usize, (usize, Failed)>,
+    by_lane: HashMap<usize, (usize, Failure, Failed)>,
     /// Whether a record was named that is not in the batch.
     stray: bool,
 }
@@ -74,18 +74,19 @@ impl Batch {
         let indexes = indexes.get_or_init(|| {
             records.iter().enumerate().map(|(index, (_, record))| (record.address(), index)).collect()
         });
-        let failed = failure.into().summarize();
+        let failure = failure.into();
+        let summary = failure.summarize();
         let mut failures = failures.lock();
         match indexes.get(&record.address()) {
             Some(&index) if failures.is_behind(records[index].0, index) => {}
-            Some(&index) => drop(failures.by_lane.insert(records[index].0, (index, failed))),
+            Some(&index) => drop(failures.by_lane.insert(records[index].0, (index, failure, summary))),
             None => failures.stray = true,
         }
     }
 
     /// The first record of each lane that has been named with [`fail`](Self::fail), in the batch's order.
     pub fn failed(&self) -> Vec<&Record> {
-        let mut indexes: Vec<_> = self.0.failures.lock().by_lane.values().map(|&(index, _)| index).collect();
+        let mut indexes: Vec<_> = self.0.failures.lock().by_lane.values().map(|&(index, ..)| index).collect();
         indexes.sort_unstable();
         indexes.into_iter().map(|index| &self.0.records[index].1).collect()
     }
@@ -112,8 +113,8 @@ impl Batch {
         self.0.records.first()?.1.signal.clone()
     }
 
-    /// The named failures, by their records' indexes.
-    pub(crate) fn take_failures(&self) -> Result<HashMap<usize, Failed>, Failure> {
+    /// The named failures, each with its record's index and its summary.
+    pub(crate) fn take_failures(&self) -> Result<Vec<(usize, Failure, Failed)>, Failure> {
         let Failures { by_lane, stray } = std::mem::take(&mut *self.0.failures.lock());
         if stray {
             return Err("the handler named a failed record that is not in its batch".into());
@@ -174,6 +175,6 @@ impl fmt::Debug for Records<'_> {
 
 impl Failures {
     fn is_behind(&self, lane: usize, index: usize) -> bool {
-        self.by_lane.get(&lane).is_some_and(|&(failed, _)| failed < index)
+        self.by_lane.get(&lane).is_some_and(|&(failed, ..)| failed < index)
     }
 }

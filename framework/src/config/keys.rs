@@ -46,7 +46,7 @@ impl Value {
         }
     }
 
-    fn list(&self) -> Vec<String> {
+    pub(super) fn list(&self) -> Vec<String> {
         match self {
             Self::Text(text) => split_list(text),
             Self::List(items) => items.iter().flat_map(|item| split_list(item)).collect(),

@@ -96,6 +96,14 @@ impl Sources {
         Ok(section)
     }
 
+    /// Takes out a list of your own, such as `database.replicas`, which [`take_section`](Self::take_section) would refuse. In a
+    /// variable, commas part its items. It is empty if nothing gives it.
+    pub fn take_list(&mut self, key: &str) -> Result<Vec<String>, Error> {
+        self.check_variables_differ()?;
+        let given: Vec<_> = self.entries.extract_if(.., |entry| same_name(&entry.key, key)).collect();
+        given.last().map_or(Ok(Vec::new()), |entry| entry.read(|value| Ok(value.list())))
+    }
+
     /// A worker's settings. An unknown key in the file is an error; an unknown variable is logged as a warning.
     pub fn config(self) -> Result<Config, Error> {
         self.apply()?.finish()

@@ -146,7 +146,7 @@ impl Config {
         ensure(self.notify.url.as_ref().is_none_or(|url| is_web_url(url.expose())), || {
             "`notify.url` must be a URL that starts with https:// or http://, with no spaces".into()
         })?;
-        ensure(cfg!(feature = "webhook") || self.notify.url.is_none(), || {
+        ensure(cfg!(feature = "any-webhook") || self.notify.url.is_none(), || {
             "`notify.url` needs the `webhook` feature of pawl-kafka; turn it on, or remove the setting".into()
         })?;
         ensure(cfg!(feature = "http") || self.http.listen.is_none(), || {

@@ -23,7 +23,7 @@ mod storage;
 mod store;
 pub(crate) mod tables;
 
-#[cfg(feature = "webhook")]
+#[cfg(feature = "any-webhook")]
 pub(crate) use self::counts::error_kind;
 pub(crate) use self::directory::{Directory, Owner};
 pub(crate) use self::last_commit::LastCommit;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::{Clients, Driver};
-use crate::engine::{Action, ConsumerFacts, Event, Surroundings};
+use crate::engine::{Action, ConsumerFacts, Event, Extent, Surroundings};
 use crate::model::{Commit, Error, LogId, RecordId, Tenant, TopicPartition};
 use crate::status::DeadLetterCounts;
 
@@ -62,6 +62,11 @@ impl Surroundings for Clients {
     fn remembered_commit(&self, partition: &TopicPartition, log: LogId) -> Result<Option<Commit>, Error> {
         let last = self.store.entries().last_commit(&self.config.group, partition)?;
         Ok(last.and_then(|last| last.for_log(log)))
+    }
+
+    fn extent(&self, partition: &TopicPartition) -> Extent {
+        let (asked, fetched) = (self.extents.of(partition), self.consumer.watermarks(partition));
+        Extent { end: asked.end.max(fetched.map(|offsets| offsets.end)), ..asked }
     }
 
     fn dead_letters(&self) -> DeadLetterCounts {

@@ -1,15 +1,13 @@
 //! The actions that wait, for Kafka or for the user's hooks. Each runs as a task.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::{Clients, Mailbox};
+use super::{Clients, Extents, Mailbox};
 use crate::admin::{Admin, GroupState, Topic};
 use crate::config::Subscription;
 use crate::engine::{Event, Members, Shape, Starts, Survey};
@@ -20,8 +18,6 @@ use crate::{Error, ErrorKind, TopicPartition};
 
 const LOOKUP_PAUSE: Duration = Duration::from_millis(200);
 const EXTENTS_PAUSE: Duration = Duration::from_secs(4);
-
-type Extents = BTreeMap<(String, i32), Range<i64>>;
 
 pub(crate) type Hook = Arc<dyn Fn(Vec<TopicPartition>) -> BoxFuture<'static, ()> + Send + Sync>;
 
@@ -43,14 +39,15 @@ pub(super) struct Lookups {
     runtime: tokio::runtime::Handle,
     tasks: JoinSet<()>,
     look_up: Option<AbortHandle>,
-    /// Where each partition starts and ends. The consumer learns that only by fetching, which stops just when the
-    /// lag matters.
-    pub(super) extents: Arc<Mutex<Extents>>,
+    extents: Extents,
     asking_extents: Option<AbortHandle>,
 }
 
 impl Lookups {
-    pub(super) fn new(Clients { config, admin, mailbox, .. }: &Clients, hooks: Hooks) -> Result<Self, Error> {
+    pub(super) fn new(
+        Clients { config, admin, mailbox, extents, .. }: &Clients,
+        hooks: Hooks,
+    ) -> Result<Self, Error> {
         Ok(Self {
             admin: admin.clone(),
             group: config.group.clone(),
@@ -61,7 +58,7 @@ impl Lookups {
             runtime: tokio::runtime::Handle::current(),
             tasks: JoinSet::new(),
             look_up: None,
-            extents: Arc::default(),
+            extents: extents.clone(),
             asking_extents: None,
         })
     }
@@ -95,17 +92,14 @@ impl Lookups {
         self.spawn(async { Ok(Event::Surveyed(survey.await)) });
     }
 
-    /// Does nothing if the last time was lately. While Kafka is away, the old answer stands.
-    pub(super) fn refresh_extents(&mut self, topics: Vec<String>) {
+    /// Does nothing if the last time was lately.
+    pub(super) fn refresh_extents(&mut self, topics: Vec<String>, has_lag: bool) {
         if topics.is_empty() || self.asking_extents.as_ref().is_some_and(|task| !task.is_finished()) {
             return;
         }
         let (admin, extents) = (self.admin.clone(), self.extents.clone());
         let ask = async move {
-            let offsets = async { admin.offset_ranges(&admin.existing_topics(&topics).await?).await };
-            if let Ok(offsets) = offsets.await {
-                *extents.lock() = offsets;
-            }
+            _ = extents.refresh(&admin, &topics, has_lag).await;
             tokio::time::sleep(EXTENTS_PAUSE).await;
         };
         self.asking_extents = Some(self.tasks.spawn_on(ask, &self.runtime));

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use crate::engine::{Absence, Event, ParkOrder, Steer};
+use crate::engine::{Event, ParkOrder, Steer};
 use crate::runtime::DriverWaker;
 use crate::{Error, ErrorKind, RecordId, Status};
 
@@ -21,7 +21,7 @@ pub(crate) struct Mailbox {
 pub(crate) enum Message {
     Event(Event),
     /// Answered once all earlier messages have taken effect.
-    Status(oneshot::Sender<(Status, Option<Absence>)>),
+    Status(oneshot::Sender<Status>),
     /// Names a tenant.
     Steer(String, Steer, oneshot::Sender<Result<(), Error>>),
     /// Answered once the store has been sent the record.

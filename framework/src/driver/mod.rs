@@ -1,6 +1,7 @@
 //! The one loop, on a thread of its own. It brings the session its events, carries out its actions, and decides nothing.
 
 mod actions;
+mod extents;
 mod lookups;
 mod mailbox;
 mod status;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{oneshot, watch};
 
+pub(crate) use self::extents::Extents;
 use self::lookups::Lookups;
 pub(crate) use self::lookups::{Hook, Hooks, run_hook};
 pub(crate) use self::mailbox::{Mailbox, Message};
@@ -54,6 +56,7 @@ pub(crate) struct Clients {
     pub(crate) consumer: Consumer,
     pub(crate) store: Store,
     pub(crate) mailbox: Mailbox,
+    pub(crate) extents: Extents,
 }
 
 impl Driver {
@@ -124,7 +127,7 @@ impl Driver {
         while let Ok(message) = self.messages.try_recv() {
             match message {
                 Message::Event(event) => self.handle(now, event),
-                Message::Status(answer) => drop(answer.send((self.status(now), self.session.absence()))),
+                Message::Status(answer) => drop(answer.send(self.status(now))),
                 Message::Steer(tenant, steer, answer) => {
                     let steered = self.session.steer_tenant(now, &tenant, steer);
                     self.act(now);

@@ -29,6 +29,15 @@ pub(crate) struct Backlog {
     pub(crate) lag: u64,
 }
 
+/// Where a partition starts and ends, as last seen.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Extent {
+    pub(crate) start: Option<i64>,
+    pub(crate) end: Option<i64>,
+    /// Where its first open transaction begins.
+    pub(crate) open_transaction: Option<i64>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FetchSizes {
     /// The most that one answer may have, before decompression.

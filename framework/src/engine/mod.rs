@@ -5,6 +5,7 @@
 
 mod batching;
 mod commit_limits;
+mod diagnosis;
 mod fetching;
 mod group;
 mod jobs;

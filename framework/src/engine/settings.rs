@@ -1,10 +1,12 @@
 //! What the session needs of a worker's settings.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::FetchSizes;
 use crate::config::{Config, Ordering, Schedule, Tenants, is_pattern};
+use crate::model::TopicPartition;
 
 const MAX_LEASE: Duration = Duration::from_secs(5);
 const DEFAULT_LISTING_INTERVAL: Duration = Duration::from_secs(30);
@@ -30,6 +32,8 @@ pub(crate) struct Settings {
     /// Whether `group.protocol` is `consumer`.
     pub(crate) new_protocol: bool,
     pub(crate) drain_only: bool,
+    /// For a bounded run, the offset before which each partition's reading stops.
+    pub(crate) ends: Option<HashMap<TopicPartition, i64>>,
     /// Only for the log.
     pub(crate) store: PathBuf,
     pub(crate) ordering: Ordering,
@@ -86,6 +90,7 @@ impl Settings {
             listing_interval: Some(listing_interval).filter(|interval| !interval.is_zero()),
             new_protocol: config.kafka.asks_for_new_group_protocol(),
             drain_only: config.dead_letters.drain_only,
+            ends: None,
             store: config.dead_letters.path.clone(),
             ordering: config.ordering,
             concurrency: config.concurrency,
@@ -110,11 +115,11 @@ impl Settings {
         }
     }
 
-    pub(crate) fn with_tenants(self, config: &Config, linger: Duration) -> Self {
+    pub(crate) fn with_tenants(self, config: &Config) -> Self {
         // Deferred records must follow their partition. And where a partition is one lane, nothing could pass them.
         let follows = config.dead_letters.topic.is_some() || config.dead_letters.single_worker;
         let defers = follows && config.ordering != Ordering::Partition;
-        Self { tenants: Some(config.tenants.clone()), defers, linger, ..self }
+        Self { tenants: Some(config.tenants.clone()), defers, ..self }
     }
 
     /// Adds what the worker finds when it connects: its cluster, and how many partitions its topics have in all.

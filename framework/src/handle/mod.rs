@@ -56,7 +56,7 @@ impl Handle {
 
     /// What the worker is doing now.
     pub async fn status(&self) -> Result<Status, Error> {
-        self.mailbox.ask(Message::Status).await.map(|(status, _)| status).map_err(|_| ended())
+        self.mailbox.ask(Message::Status).await.map_err(|_| ended())
     }
 
     /// Starts no more calls, replays included, until [`resume`](Self::resume). The worker keeps its partitions.

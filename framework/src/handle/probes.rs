@@ -7,9 +7,7 @@ use tokio::time::timeout;
 use super::{Handle, Life};
 use crate::Config;
 use crate::config::Secret;
-use crate::driver::Message;
-use crate::engine::Absence;
-use crate::status::PartitionState;
+use crate::status::{Condition, ConditionKind};
 
 /// Each of the worker's loops comes round many times a second, whatever Kafka and the handler's downstream do.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
@@ -18,15 +16,16 @@ const STUCK_AFTER: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub(crate) struct Setup {
     pub(crate) token: Option<Secret>,
-    joins: bool,
     runtime: tokio::runtime::Handle,
 }
 
 impl Handle {
     /// Must be called on the runtime that handlers run on.
     pub(crate) fn set_up(&self, config: &Config) {
-        let (token, joins) = (config.http.token.clone(), !config.dead_letters.drain_only);
-        self.setup.get_or_init(|| Setup { token, joins, runtime: tokio::runtime::Handle::current() });
+        self.setup.get_or_init(|| Setup {
+            token: config.http.token.clone(),
+            runtime: tokio::runtime::Handle::current(),
+        });
     }
 
     /// Says what is stuck, if anything is that a restart would mend. Starting and stopping take what they take.
@@ -48,26 +47,13 @@ impl Handle {
         }
     }
 
-    /// Says why the worker cannot do its work now, if it cannot. A pause is no fault.
-    pub(crate) async fn check_ready(&self) -> Result<(), String> {
-        self.check_started().map_err(|error| error.to_string())?;
-        let answer = timeout(STUCK_AFTER, self.mailbox.ask(Message::Status)).await;
-        let (status, absence) =
-            answer.map_err(|_| "the worker's loop is stuck")?.map_err(|_| "the worker has ended")?;
-        let joins = self.setup.get().is_some_and(|setup| setup.joins);
-        let is_restoring =
-            status.partitions.iter().any(|partition| partition.state == PartitionState::Restoring);
-        let troubles = [
-            (status.stopping, "the worker is stopping"),
-            (joins && status.counts.rebalances == 0, "the worker has not joined its group yet"),
-            (is_restoring, "the worker is loading the dead letters of new partitions"),
-            (status.commits_failing, "commits are failing"),
-            (status.outage, "every call fails, so the circuit breaker is open"),
-            (status.store_full, "the dead-letter store is full"),
-        ];
-        let troubles = troubles.into_iter().filter_map(|(is, trouble)| is.then_some(trouble));
-        let troubles: Vec<_> = troubles.chain(absence.map(Absence::explain)).collect();
-        if troubles.is_empty() { Ok(()) } else { Err(troubles.join("; ")) }
+    /// The worker's condition, or why it cannot be asked.
+    pub(crate) async fn condition(&self) -> Result<Condition, String> {
+        if let Err(error) = self.check_started() {
+            return Ok(Condition::new(ConditionKind::Starting, error.to_string()));
+        }
+        let status = timeout(STUCK_AFTER, self.status()).await.map_err(|_| "the worker's loop is stuck")?;
+        Ok(status.map_err(|error| error.to_string())?.condition)
     }
 }
 

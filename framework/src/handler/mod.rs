@@ -10,6 +10,7 @@
 
 mod blocking;
 mod closure;
+mod failed_call;
 mod router;
 mod typed;
 
@@ -21,6 +22,7 @@ pub use self::blocking::blocking;
 pub(crate) use self::blocking::run_blocking;
 pub(crate) use self::closure::Closure;
 pub use self::closure::{from_fn, with_state};
+pub use self::failed_call::{Cause, FailedCall};
 pub use self::router::Router;
 pub use self::typed::{DecodeError, Decoder, Json, typed, typed_with_state};
 use crate::{Failure, Record};

@@ -22,7 +22,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 ///
 /// The properties that Pawl owns, such as `group.id`, only ever come from `defaults`.
 pub(super) fn settings(connection: &Connection, role: Role, defaults: &[(&str, &str)]) -> ClientConfig {
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "any-tls")]
     super::openssl::keep_through_exit();
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", &connection.brokers).set("client.id", "pawl");

@@ -6,7 +6,7 @@ mod consumer;
 mod defaults;
 mod ids;
 mod login;
-#[cfg(feature = "tls")]
+#[cfg(feature = "any-tls")]
 mod openssl;
 mod polled;
 mod producer;

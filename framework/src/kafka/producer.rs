@@ -1,5 +1,6 @@
 mod message;
 mod refused;
+mod trace;
 
 use std::fmt;
 use std::pin::Pin;

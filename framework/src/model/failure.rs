@@ -31,7 +31,10 @@ pub struct Failure {
 impl Failure {
     /// A failure that may pass.
     pub fn retry(error: impl Into<BoxError>) -> Self {
-        Self { error: error.into(), delay: None }
+        let mut failure = Self { error: error.into(), delay: None };
+        let delay = failure.chain().find_map(|error| error.downcast_ref::<Delay>()).map(|mark| mark.delay);
+        failure.delay = delay;
+        failure
     }
 
     /// A failure that should pass after `delay`, as when a service answers with `Retry-After`.
@@ -65,11 +68,34 @@ impl Failure {
         self.delay
     }
 
+    /// The error, or the first of its sources, that is an `E`. It looks inside [`Permanent`].
+    ///
+    /// `anyhow` hides the type of the error that it was made from, but not those of that error's sources.
+    ///
+    /// ```
+    /// let failure = pawl::Failure::permanent(std::io::Error::other("card refused"));
+    /// assert!(failure.downcast_ref::<std::io::Error>().is_some());
+    /// ```
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.chain().find_map(|error| {
+            error.downcast_ref().or_else(|| error.downcast_ref::<Marker>()?.0.downcast_ref())
+        })
+    }
+
+    /// Gives up the error, for code that wants one. A `Failure` that is made from it again, or from an error that has it as a
+    /// source, is as permanent as this one and has the same delay.
+    pub fn into_error(self) -> Box<dyn Error + Send + Sync> {
+        match self.delay {
+            Some(delay) => Box::new(Delayed(Delay { delay, error: self.error })),
+            None => self.error,
+        }
+    }
+
     /// What the engine needs to know.
     pub(crate) fn summarize(&self) -> Failed {
         let next = match self.delay {
             _ if self.is_permanent() => Next::GiveUp,
-            Some(delay) if self.error.is::<NotNow>() => Next::Defer(delay),
+            Some(delay) if self.chain().any(|error| error.is::<NotNow>()) => Next::Defer(delay),
             Some(delay) => Next::RetryAfter(delay),
             None if self.chain().any(|error| error.is::<Unavailable>()) => Next::Unavailable,
             None => Next::Retry,
@@ -123,6 +149,19 @@ impl fmt::Debug for Failure {
 #[derive(Debug, thiserror::Error)]
 #[error("the handler put the record off")]
 struct NotNow;
+
+/// An error with its delay. The mark is one link down, for the reason given at [`Marker`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Delayed(#[source] Delay);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(&**error))]
+struct Delay {
+    delay: Duration,
+    #[source]
+    error: BoxError,
+}
 
 /// Something that Pawl itself needs for the record is down, so the record has had no fair try.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -260,6 +299,23 @@ mod tests {
             assert_eq!(failure.summarize().next, Next::GiveUp, "{failure:?}");
         }
         assert_eq!(Failure::from(anyhow::anyhow!("busy")).summarize().next, Next::Retry);
+    }
+
+    #[test]
+    fn a_failure_is_the_same_after_it_was_an_error() {
+        let (delay, cause) = (Duration::from_secs(5), || std::io::Error::other("busy"));
+        for make in [
+            &(|| Failure::retry(cause())) as &dyn Fn() -> Failure,
+            &|| Failure::permanent(cause()),
+            &|| Failure::retry_after(delay, cause()),
+            &|| Failure::defer(delay),
+        ] {
+            let (before, after) = (make().summarize(), Failure::from(make().into_error()));
+            assert_eq!((after.summarize().next, after.summarize().error), (before.next, before.error));
+            assert_eq!(after.downcast_ref::<std::io::Error>().is_some(), before.next != Next::Defer(delay));
+            let wrapped = Failure::from(anyhow::Error::from_boxed(make().into_error()).context("sending"));
+            assert_eq!(wrapped.summarize().next, before.next);
+        }
     }
 
     #[test]

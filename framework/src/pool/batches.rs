@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::faults::Fault;
 use super::slot::{CallResult, Slot};
 use super::{Shared, Signal};
 use crate::engine::{BatchRun, Job, LaneId, PartitionId, Report};
@@ -53,13 +54,29 @@ impl Slot {
             let handle = |probe: &Probe| probe.trace_batch(&batch, || handler.handle(&batch));
             let (began, result) = (self.now, self.call(offset, handle, |_| {}).await);
             run.busy += self.now - began;
-            match result {
-                CallResult::Succeeded => match batch.take_failures() {
-                    Ok(named) => run.succeed(named, self.signal.is_raised()),
-                    Err(failure) => run.fail(&failure.summarize()),
-                },
-                CallResult::Failed(failed) => run.fail(&failed),
+            let outcome = match result {
+                CallResult::Succeeded => batch.take_failures().map_err(Fault::of),
+                CallResult::Failed(fault) => Err(fault),
                 CallResult::Cancelled => break,
+            };
+            match outcome {
+                Ok(named) => {
+                    let is_cancelled = self.signal.is_raised();
+                    let settle = |(index, failure, summary): (usize, _, _)| match is_cancelled {
+                        true => (index, summary),
+                        false => (
+                            index,
+                            self.settle(*Fault::returned(failure, summary), &[&run.records()[index].1]),
+                        ),
+                    };
+                    let named = named.into_iter().map(settle).collect();
+                    run.succeed(named, is_cancelled);
+                }
+                Err(fault) => {
+                    let records: Vec<_> = run.records().iter().map(|(_, record)| record).collect();
+                    let failed = self.settle(*fault, &records);
+                    run.fail(&failed);
+                }
             }
             self.shared.hand_in(self.index, &mut run.reports);
             tokio::task::yield_now().await;

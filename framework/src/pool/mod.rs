@@ -7,6 +7,7 @@
 //! For a batch handler, a [`Gatherer`] takes the queue's place, and the slots run [`batches`].
 
 mod batches;
+mod faults;
 mod progress;
 mod slot;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 pub(crate) use self::batches::Batching;
+pub(crate) use self::faults::FailureHook;
 use self::progress::{CallCounter, Progress};
 use self::slot::Slot;
 use self::watchdog::CallWatch;
@@ -51,6 +53,7 @@ struct Shared {
     timeout: Duration,
     /// A failure that asks for a longer delay parks its record.
     longest_retry: Duration,
+    on_failure: Option<FailureHook>,
     state: Mutex<State>,
     /// Counts recalls. A job that began before the last one starts no further call.
     recalls: AtomicU64,
@@ -100,11 +103,17 @@ struct SlotLink {
 
 impl Pool {
     /// Runs the handler on the current runtime.
-    pub(crate) fn new(work: Work, config: &Config, waker: DriverWaker) -> Self {
+    pub(crate) fn new(
+        work: Work,
+        on_failure: Option<FailureHook>,
+        config: &Config,
+        waker: DriverWaker,
+    ) -> Self {
         let (concurrency, timeout, gatherer) = (config.concurrency, config.handler_timeout, work.gatherer());
         let shared = Shared {
             timeout,
             longest_retry: config.retry.max,
+            on_failure,
             state: Mutex::new(State { concurrency, gatherer, wake_at: usize::MAX, ..State::default() }),
             recalls: AtomicU64::new(0),
             waker,

@@ -1,6 +1,5 @@
 //! One slot: a task that runs job after job.
 
-use std::any::Any;
 use std::future::poll_fn;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::{Pin, pin};
@@ -12,9 +11,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
 
+use super::faults::Fault;
 use super::{Shared, Signal, SlotLink, Work};
 use crate::engine::{Call, End, Job, Report};
-use crate::model::{Failed, Next};
 use crate::telemetry::Probe;
 use crate::{Failure, Handler};
 
@@ -38,7 +37,7 @@ pub(super) struct Slot {
 
 pub(super) enum CallResult {
     Succeeded,
-    Failed(Failed),
+    Failed(Box<Fault>),
     Cancelled,
 }
 
@@ -102,8 +101,8 @@ impl Slot {
             busy += self.now - started;
             match result {
                 CallResult::Succeeded => succeeded += 1,
-                CallResult::Failed(failed) => {
-                    end = End::Failed(failed);
+                CallResult::Failed(fault) => {
+                    end = End::Failed(self.settle(*fault, &[&record]));
                     break;
                 }
                 CallResult::Cancelled => break,
@@ -126,7 +125,7 @@ impl Slot {
         link.watch.begin(offset);
         let mut before_waiting = Some(before_waiting);
         // The error's text is the user's code too, so it is made where panics are caught.
-        let handle = async { handle(probe).await.map_err(|failure| failure.summarize()) };
+        let handle = async { handle(probe).await.map_err(Fault::of) };
         let mut future = pin!(Some(handle));
         let outcome = poll_fn(|cx| {
             let poll =
@@ -137,8 +136,8 @@ impl Slot {
                 Ok(Poll::Ready(Err(_))) | Err(_) if signal.is_raised() => {
                     return Poll::Ready(CallResult::Cancelled);
                 }
-                Ok(Poll::Ready(Err(failed))) => return Poll::Ready(CallResult::Failed(failed)),
-                Err(panic) => return Poll::Ready(CallResult::Failed(describe_panic(&*panic))),
+                Ok(Poll::Ready(Err(fault))) => return Poll::Ready(CallResult::Failed(fault)),
+                Err(panic) => return Poll::Ready(CallResult::Failed(Fault::panicked(&*panic))),
                 Ok(Poll::Pending) => {}
             }
             if let Some(before_waiting) = before_waiting.take() {
@@ -147,8 +146,7 @@ impl Slot {
             }
             if timer.as_mut().poll(cx).is_ready() {
                 signal.raise();
-                let error = format!("the call timed out after {:?}", shared.timeout).into();
-                return Poll::Ready(CallResult::Failed(Failed { next: Next::TimedOut, error }));
+                return Poll::Ready(CallResult::Failed(Fault::timed_out(shared.timeout)));
             }
             signal.poll_aborted(cx).map(|()| CallResult::Cancelled)
         })
@@ -174,10 +172,4 @@ impl Slot {
         self.now = Instant::now();
         self.last_yield = self.now;
     }
-}
-
-fn describe_panic(panic: &(dyn Any + Send)) -> Failed {
-    let text =
-        panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-    Failure::retry(format!("the handler panicked: {}", text.unwrap_or("no message"))).summarize()
 }

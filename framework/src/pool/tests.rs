@@ -10,7 +10,7 @@ use pawl_waiting::until;
 /// Starts a convoy of the offsets 0 to 4.
 fn start_convoy(handler: impl Handler) -> Pool {
     let config = Config::builder().brokers("127.0.0.1:1").group("g").topics(["t"]).build().unwrap();
-    let mut pool = Pool::new(Work::Records(Arc::new(handler)), &config, DriverWaker::default());
+    let mut pool = Pool::new(Work::Records(Arc::new(handler)), None, &config, DriverWaker::default());
     let call = |offset| Call {
         record: Record::builder("t").offset(offset).build(),
         attempt: 1,

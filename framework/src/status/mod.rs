@@ -3,12 +3,14 @@
 //! The reader may be of another release than the worker. So in JSON, a field may be missing unless it says what its
 //! object is about, and unknown fields and states are no error.
 
+mod condition;
 mod tenants;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::condition::{Condition, ConditionKind};
 pub use self::tenants::{TenantState, TenantStatus, Tenants};
 
 /// A worker at one moment. See [`Handle::status`](crate::Handle::status).
@@ -18,6 +20,15 @@ pub use self::tenants::{TenantState, TenantStatus, Tenants};
 pub struct Status {
     /// The consumer group.
     pub group: String,
+    /// How it fares, in a word and a sentence.
+    pub condition: Condition,
+    /// The unfinished records, here and in Kafka, that nothing but a lack of time keeps from running.
+    ///
+    /// Unlike the lag, it leaves out what has finished behind a slow record, and what waits for a retry, a breaker, a stuck
+    /// record or an operator.
+    pub runnable_records: u64,
+    /// Whether it has been behind for some time, for a reason that sharing its partitions with another worker would mend.
+    pub more_workers_would_help: bool,
     /// Whether an operator has paused it.
     pub paused: bool,
     /// Whether it is draining in order to stop.
@@ -185,6 +196,9 @@ pub struct Unfinished {
     pub attempts: u32,
     /// The last one's error.
     pub error: Option<String>,
+    /// Whether its own calls have hung or failed for long. A record that is old only from waiting its turn is not stuck.
+    #[serde(default)]
+    pub stuck: bool,
 }
 
 /// What only tenants bring is left out of the JSON without them.

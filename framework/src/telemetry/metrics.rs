@@ -6,7 +6,7 @@ use std::time::Duration;
 use metrics::{Label, Unit, counter, describe_counter, describe_gauge, gauge};
 
 use super::tenants::TenantMetrics;
-use crate::status::{Counts, PartitionState, PartitionStatus};
+use crate::status::{ConditionKind, Counts, PartitionState, PartitionStatus};
 use crate::{Config, Status};
 
 pub(super) const HANDLER_TIME: &str = "pawl_handler_duration_seconds";
@@ -40,6 +40,7 @@ impl Metrics {
     /// `ages` are those of the oldest waiting, held, exhausted and deferred entry.
     pub(crate) fn publish(&mut self, status: &Status, ages: [Duration; 4]) {
         self.publish_counts(status.counts);
+        self.publish_condition(status);
         self.publish_levels(status);
         self.publish_dead_letters(status, ages);
         self.publish_partitions(&status.partitions);
@@ -93,6 +94,30 @@ impl Metrics {
             it.missed
         });
         count("pawl_rebalances_total", "Assignments and revocations.", |it| it.rebalances);
+    }
+
+    fn publish_condition(&self, status: &Status) {
+        for kind in ConditionKind::ALL {
+            let (labels, is_it) =
+                (self.labels([Label::new("kind", kind.to_string())]), kind == status.condition.kind);
+            set(
+                "pawl_condition",
+                Unit::Count,
+                "1 for the worker's condition, and 0 for the rest.",
+                labels,
+                is_it.into(),
+            );
+        }
+        let help = "Unfinished records, here and in Kafka, that only a lack of time keeps from running.";
+        set("pawl_runnable_records", Unit::Count, help, self.labels(None), status.runnable_records as f64);
+        let help = "1 while the worker is behind for a reason that another worker would mend.";
+        set(
+            "pawl_more_workers_would_help",
+            Unit::Count,
+            help,
+            self.labels(None),
+            status.more_workers_would_help.into(),
+        );
     }
 
     fn publish_levels(&self, status: &Status) {

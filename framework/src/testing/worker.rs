@@ -217,7 +217,7 @@ fn hindrances(status: &Status) -> String {
     ];
     let mut text: String = flags.iter().filter(|(on, _)| *on).flat_map(|(_, text)| ["\n  ", text]).collect();
     for PartitionStatus { topic, partition, oldest, .. } in &status.partitions {
-        let Some(Unfinished { offset, age, attempts, error }) = oldest else { continue };
+        let Some(Unfinished { offset, age, attempts, error, .. }) = oldest else { continue };
         let _ = write!(text, "\n  {topic}:{partition}:{offset} has been unfinished for {age:.1?}");
         if let Some(error) = error {
             let _ = write!(text, "; {attempts} of its calls failed, the last with: {error}");

@@ -1,24 +1,27 @@
 //! The worker: what a service builds and runs.
 
+mod bounds;
 mod group_start;
 mod notifier;
 mod publisher;
 mod signals;
 mod startup;
-#[cfg(feature = "webhook")]
+#[cfg(feature = "any-webhook")]
 mod webhook;
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 
+use self::bounds::Bounds;
 use self::notifier::Callback;
 use crate::driver::{Hook, Hooks, Mailbox, Message};
 use crate::engine::Sorters;
-use crate::pool::{Batching, Work};
+use crate::handler::FailedCall;
+use crate::pool::{Batching, FailureHook, Work};
 use crate::{BatchHandler, Config, Error, Exhausted, Handle, Handler, Record, TopicPartition};
 
 /// Runs a [`Handler`] over the records of some topics, as one member of a consumer group.
@@ -45,6 +48,8 @@ pub struct Worker {
     hooks: Hooks,
     sorters: Sorters,
     on_exhausted: Option<Callback>,
+    on_failure: Option<FailureHook>,
+    bounds: Option<Bounds>,
     handle: Handle,
     messages: Receiver<Message>,
 }
@@ -73,6 +78,8 @@ impl Worker {
             hooks: Hooks::default(),
             sorters: Sorters::default(),
             on_exhausted: None,
+            on_failure: None,
+            bounds: None,
             handle,
             messages,
         }
@@ -98,6 +105,22 @@ impl Worker {
                 look_up(name.as_ref());
             }
         }));
+        self
+    }
+
+    /// Calls `hook` for every call that fails, times out or panics, and for each record named with
+    /// [`Batch::fail`](crate::Batch::fail). A call that a stop or a rebalance cuts short has not failed.
+    ///
+    /// The hook only watches. It runs in the call's slot before the record is retried or parked, so it must be quick.
+    /// A panic in it is logged.
+    ///
+    /// ```
+    /// # fn example(worker: pawl::Worker) -> pawl::Worker {
+    /// worker.on_failure(|call| eprintln!("{}: {:?}: {}", call.records[0].id(), call.cause, call.failure))
+    /// # }
+    /// ```
+    pub fn on_failure(mut self, hook: impl Fn(&FailedCall<'_>) + Send + Sync + 'static) -> Self {
+        self.on_failure = Some(Box::new(hook));
         self
     }
 
@@ -135,6 +158,26 @@ impl Worker {
     {
         self.hooks.revoked = Some(boxed(hook));
         self
+    }
+
+    /// Makes the run end by itself, once the group has finished all that its topics had when it started: for a cron job.
+    ///
+    /// Later records are left for the next run, and so are replays that are not due yet. A parked record counts as
+    /// finished, and a deferred one does not. Through an outage the run goes on waiting.
+    pub fn until_caught_up(self) -> Self {
+        Self { bounds: Some(Bounds::CaughtUp), ..self }
+    }
+
+    /// Makes the run handle the records of a range of time again, and then end. The live group notices nothing.
+    ///
+    /// In each partition that is from the first record at or after `from`, up to the first at or after `until`. The run has a
+    /// group and a local store of its own, whose names are those in the settings with `.range-FROM-UNTIL` added. It uses neither
+    /// `dead_letters.topic` nor `http.listen`, and is for one process.
+    ///
+    /// A run that is cut short goes on when it is started with the same times. One that gets through deletes its group, and
+    /// its store unless that has dead letters.
+    pub fn between(self, from: SystemTime, until: SystemTime) -> Self {
+        Self { bounds: Some(Bounds::Between(from, until)), ..self }
     }
 
     /// A way to stop, steer and watch the worker once it runs.

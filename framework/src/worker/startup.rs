@@ -2,16 +2,19 @@
 
 use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::bounds::{Bounds, Goal};
 use super::publisher::{self, Publisher};
 use super::{Handle, Worker, group_start, notifier};
 use crate::admin::Admin;
@@ -19,7 +22,7 @@ use crate::config::Subscription;
 use crate::dead_letters::copy::CopyTopic;
 use crate::dead_letters::keeper::Rules;
 use crate::dead_letters::{Directory, Owner, Store};
-use crate::driver::{Clients, Driver, Mailbox, run_hook};
+use crate::driver::{Clients, Driver, Extents, Mailbox, run_hook};
 use crate::engine::{Ended, Event, Session, Settings, Sorters};
 use crate::handle::Life;
 use crate::kafka::Consumer;
@@ -32,20 +35,23 @@ use crate::{Config, Error, ErrorKind};
 const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
 const STORE_CLOSE_TIMEOUT: Duration = Duration::from_millis(800);
 
-/// `on_failure` is called on the driver's thread.
+/// `on_fatal` is called on the driver's thread.
 pub(super) async fn run(
     worker: Worker,
     shutdown: impl Future<Output = ()>,
-    on_failure: fn(&Error),
+    on_fatal: fn(&Error),
 ) -> Result<(), Error> {
-    let Worker { config, handler, hooks, sorters, on_exhausted, handle, messages } = worker;
+    let Worker { mut config, handler, hooks, sorters, on_exhausted, on_failure, bounds, handle, messages } =
+        worker;
+    let fitted = bounds.map_or(Ok(()), |bounds| bounds.fit(&mut config));
     let running = Running::new(handle.clone(), &config);
     let (mailbox, mut stopping) = (handle.mailbox.clone(), handle.stopping.subscribe());
     let mut shutdown = pin!(shutdown.fuse());
 
+    fitted?;
     config.validate()?;
     handler.check(&config)?;
-    #[cfg(feature = "webhook")]
+    #[cfg(feature = "any-webhook")]
     let webhook = super::webhook::Webhook::of(&config)?;
     #[cfg(feature = "registry")]
     handle.use_registry(&config.registry)?;
@@ -54,20 +60,21 @@ pub(super) async fn run(
     // First, so that probes are answered through a long start.
     #[cfg(feature = "http")]
     let listener = crate::ops::http::listen(&handle, &config)?;
-    let (admin, store, partitions) = tokio::select! {
+    let Opened { admin, store, partitions, goal } = tokio::select! {
         biased;
         _ = stopping.wait_for(|&stopping| stopping) => return Ok(()),
         () = &mut shutdown => return Ok(()),
-        opened = open(&config, &settings, &mailbox) => opened?,
+        opened = open(&config, &settings, bounds, &mailbox) => opened?,
     };
-    let settings = settings.on_cluster(&config, admin.cluster_id(), partitions);
+    let ends = goal.as_ref().map(|goal| goal.ends.clone());
+    let settings = Settings { ends, ..settings.on_cluster(&config, admin.cluster_id(), partitions) };
     handle.life.send_replace(Life::Running(store.clone(), admin.clone()));
     let socket = crate::ops::socket::serve(handle.clone(), &store)?;
     let consumer = Consumer::open(&config, settings.fetches.partition_wire_bytes, &mailbox.waker)?;
 
     let (exhausted, news) = watch::channel(());
     let mut notifiers = JoinSet::new();
-    #[cfg(feature = "webhook")]
+    #[cfg(feature = "any-webhook")]
     if let Some(webhook) = webhook {
         notifiers
             .spawn(mailbox.clone().supervise("the webhook's task", webhook.run(store.clone(), news.clone())));
@@ -81,22 +88,37 @@ pub(super) async fn run(
     notifiers.spawn(mailbox.clone().supervise("the notifier's task", notifier));
 
     let (revoked, is_copied) = (hooks.revoked.clone(), config.dead_letters.topic.is_some());
-    let pool = Pool::new(handler, &config, mailbox.waker.clone());
+    let pool = Pool::new(handler, on_failure, &config, mailbox.waker.clone());
     let session = Session::new(settings, sorters, Instant::now());
-    let clients = Clients { config, admin, consumer, store: store.clone(), mailbox };
+    let group = config.group.clone();
+    let clients = Clients {
+        config,
+        admin: admin.clone(),
+        consumer,
+        store: store.clone(),
+        mailbox,
+        extents: Extents::default(),
+    };
     let driver = Driver::new(session, clients, pool, hooks, messages, exhausted)?;
     let mut ended = pin!(blocking("pawl-driver", move || {
         let ended = panic::catch_unwind(AssertUnwindSafe(|| driver.run()));
         let ended = ended.map_err(|_| Error::new(ErrorKind::Internal, "the worker's loop panicked"))?;
         if let Some(failure) = &ended.failure {
-            on_failure(failure);
+            on_fatal(failure);
         }
         Ok(ended)
     }));
+    let mut reached =
+        pin!(OptionFuture::from(goal.as_ref().map(|goal| goal.reached(&handle, &admin))).fuse());
+    let mut is_through = false;
     let Ended { failure, owed_a_hook } = loop {
         tokio::select! {
             ended = &mut ended => break ended?,
             () = &mut shutdown => handle.stop(),
+            Some(()) = &mut reached => {
+                is_through = true;
+                handle.stop();
+            }
         }
     };
 
@@ -110,15 +132,18 @@ pub(super) async fn run(
     #[cfg(feature = "http")]
     Service::close(listener).await;
     Service::close(socket).await;
-    close(store, is_copied).await;
+    let empty_store = close(store, is_copied).await;
+    if let Some(bounds) = bounds.filter(|_| is_through && failure.is_none()) {
+        bounds.clear_up(&admin, &group, empty_store).await;
+    }
     let panicked = hook.err().map(|_| Error::new(ErrorKind::Internal, "a rebalance hook panicked"));
     failure.or(panicked).map_or(Ok(()), Err)
 }
 
 fn settings_of(config: &Config, handler: &Work, sorters: &Sorters) -> Result<Settings, Error> {
-    let settings = Settings::new(config, handler.batch_size());
+    let settings = Settings { linger: handler.linger(), ..Settings::new(config, handler.batch_size()) };
     if sorters.tenant.is_some() {
-        Ok(settings.with_tenants(config, handler.linger()))
+        Ok(settings.with_tenants(config))
     } else if config.tenants.has_limits() {
         Err(Error::config(
             "[tenants] sets limits, but nothing names a record's tenant; add a line such as from = \"header:tenant\"",
@@ -128,12 +153,21 @@ fn settings_of(config: &Config, handler: &Work, sorters: &Sorters) -> Result<Set
     }
 }
 
-/// Everything that can be refused is refused here, before the group is joined. Also counts the partitions.
+struct Opened {
+    admin: Admin,
+    store: Store,
+    /// How many its topics have in all.
+    partitions: usize,
+    goal: Option<Goal>,
+}
+
+/// Everything that can be refused is refused here, before the group is joined.
 async fn open(
     config: &Config,
     settings: &Settings,
+    bounds: Option<Bounds>,
     mailbox: &Mailbox,
-) -> Result<(Admin, Store, usize), Error> {
+) -> Result<Opened, Error> {
     let consuming = !config.dead_letters.drain_only;
     let admin = Admin::connect(&config.connection()).await?;
     let (path, adopt) = (config.dead_letters.path.clone(), config.dead_letters.adopt);
@@ -150,6 +184,10 @@ async fn open(
         max_bytes: config.dead_letters.max_bytes,
     };
     let directory = blocking("pawl-open", move || Directory::claim(&path, &owner, adopt)).await?;
+
+    let goal = OptionFuture::from(bounds.map(|bounds| bounds.begin(&admin, &config.group, &topics)))
+        .await
+        .transpose()?;
 
     let copy_topic = config.dead_letters.topic.as_ref().zip(settings.lease);
     let copy_topic = copy_topic.map(|(name, lease)| CopyTopic::new(name, config, &admin, &topics, lease));
@@ -193,7 +231,7 @@ async fn open(
             tracing::info!(group = config.group, store = %path, entries, "starting; dead letters are kept only on this disk")
         }
     }
-    Ok((admin, store, topics.iter().map(|topic| topic.partitions.len()).sum()))
+    Ok(Opened { admin, store, partitions: topics.iter().map(|topic| topic.partitions.len()).sum(), goal })
 }
 
 /// No member of the group is ever given a partition that does not exist, so its entries are the drainer's.
@@ -202,15 +240,18 @@ async fn adopt_orphans(store: &Store, copy: &CopyTopic) -> Result<(), Error> {
     store.adopt_orphans(orphans).await
 }
 
-async fn close(store: Store, is_copied: bool) {
+/// Returns its directory, if it has no entries and has closed in time.
+async fn close(store: Store, is_copied: bool) -> Option<PathBuf> {
     let entries = store.counts().total() + store.counts().deferred;
     if entries > 0 && !is_copied {
         tracing::warn!(store = %store.path().display(), entries, "stopped; these dead letters exist only on this disk");
     } else {
         tracing::info!("stopped");
     }
+    let path = store.path().to_owned();
     // All that was acknowledged is durable already.
-    let _ = timeout(STORE_CLOSE_TIMEOUT, store.close()).await;
+    let closed = timeout(STORE_CLOSE_TIMEOUT, store.close()).await;
+    (closed.is_ok() && entries == 0).then_some(path)
 }
 
 /// The workers of this process, by brokers and group.

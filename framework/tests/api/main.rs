@@ -2,9 +2,11 @@
 
 mod batch_failures;
 mod batches;
+mod bounded;
 mod convoys;
 mod exhaustion;
 mod handlers;
+mod middleware;
 mod sandbox;
 mod support;
 mod tenants;

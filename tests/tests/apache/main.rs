@@ -5,6 +5,7 @@ mod chaos;
 mod clients;
 mod cluster;
 mod conformance;
+#[cfg(target_os = "linux")]
 mod durability;
 mod expiry;
 mod features;

@@ -6,6 +6,7 @@ mod deploy;
 mod faults;
 mod fetching;
 mod harness;
+#[cfg(target_os = "linux")]
 mod leaks;
 mod managed;
 mod managed_broker;

@@ -7,6 +7,7 @@ use opentelemetry::trace::{SpanKind, Status, TracerProvider};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use parking_lot::Mutex;
+use pawl::admin::{Admin, NewTopic, Reading};
 use pawl::{Config, Failure, Handler, Message, Producer, Record, Worker};
 use pawl_broker::Broker;
 use tracing_subscriber::EnvFilter;
@@ -45,6 +46,29 @@ fn a_call_continues_its_records_trace_and_has_the_messaging_attributes() {
     assert_eq!((&traced.status, &untraced.status), (&Status::Unset, &Status::error("")));
     assert_eq!(attributes(untraced)["error.type"], "permanent");
     assert!(!format!("{spans:?}").contains("secret"));
+}
+
+#[test]
+fn a_message_that_carries_the_trace_on_names_the_calls_span_as_its_parent() {
+    let headers = Arc::new(Mutex::new(Vec::new()));
+    let spans = spans_of(WITH_CALLS, |config| {
+        let state = (config.connection(), headers.clone());
+        let send_and_read = pawl::handler::with_state(state, async |(connection, headers), record| {
+            if record.offset() == 0 {
+                let admin = Admin::connect(&connection).await?;
+                admin.create_topic(&NewTopic::new("invoices", 1)).await?;
+                Producer::new(&connection)?.send(Message::to("invoices").carry(&record, &[])).await?;
+                let sent = admin.read(&Reading::of("invoices")).await?.next().await?.ok_or("no record")?;
+                *headers.lock() =
+                    ["traceparent", "tracestate"].map(|name| sent.header(name).map(<[u8]>::to_vec)).into();
+            }
+            Ok(())
+        });
+        Worker::new(config, send_and_read)
+    });
+    let call = spans.iter().find(|span| span.parent_span_id.to_string() == PARENT).unwrap();
+    let parent = format!("00-{TRACE}-{}-01", call.span_context.span_id());
+    assert_eq!(*headers.lock(), [Some(parent.into_bytes()), Some(b"shop=1".into())]);
 }
 
 #[test]

@@ -1,12 +1,10 @@
 //! Calls fail, and their records are retried, parked and replayed.
 
-use std::process::Command;
 use std::time::Duration;
 
 use pawl::ops::{Client, EntryState, Filter, Replay};
 use pawl::{Failure, Handler, Record};
 use pawl_tests::{Act, Input, Promise, Scenario, Switch};
-use rustix::process::{Resource, Rlimit, prlimit};
 
 use super::crashes::restartable;
 use super::{acting, one_among, passing, scenario};
@@ -52,7 +50,12 @@ fn a_record_is_in_the_store_as_soon_as_the_commit_passes_it() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_store_that_cannot_be_written_stops_the_commit_and_the_worker() {
+    use std::process::Command;
+
+    use rustix::process::{Resource, Rlimit, prlimit};
+
     let s = scenario(1);
     s.produce(passing(5, 1));
     // Without the signal, a write beyond the limit on a file's size just fails.

@@ -87,6 +87,7 @@ fn a_kill_at_50_random_points_of_a_migration_loses_nothing() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_disk_with_no_room_for_the_move_leaves_a_worker_that_runs_on_format_1() {
     let ((site, export), endpoint) = (with_old_store(10, 10_000), Endpoint::start(|_| ()));
     // Whatever is written to this device finds the disk full.

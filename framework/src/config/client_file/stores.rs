@@ -99,7 +99,7 @@ impl Translation<'_> {
 }
 
 /// librdkafka takes PKCS#12 only for the client's own key, so the certificates to trust go to it as PEM.
-#[cfg(feature = "tls")]
+#[cfg(feature = "any-tls")]
 fn certificates_in(store: &[u8], password: &str) -> Option<String> {
     let store = openssl::pkcs12::Pkcs12::from_der(store).ok()?;
     // The crate panics on a NUL.
@@ -109,7 +109,7 @@ fn certificates_in(store: &[u8], password: &str) -> Option<String> {
     pem.collect::<Option<String>>().filter(|pem| !pem.is_empty())
 }
 
-#[cfg(not(feature = "tls"))]
+#[cfg(not(feature = "any-tls"))]
 fn certificates_in(_store: &[u8], _password: &str) -> Option<String> {
     None
 }

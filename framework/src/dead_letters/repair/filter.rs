@@ -22,6 +22,9 @@ pub struct Filter {
     pub topic: Option<String>,
     /// Of this partition.
     pub partition: Option<i32>,
+    /// At this offset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<i64>,
     /// With this key.
     pub key: Option<Data>,
     /// With a key that starts with these bytes.
@@ -95,6 +98,7 @@ impl Filter {
     /// Whether the running counts can answer for it.
     pub(super) fn follows_groups(&self) -> bool {
         self.ids.is_empty()
+            && self.offset.is_none()
             && self.key.is_none()
             && self.tenant.is_none()
             && !self.reads_many_bodies()
@@ -126,6 +130,7 @@ impl Filter {
         let holds = |text: &str, part: &str| text.to_lowercase().contains(&part.to_lowercase());
         (self.ids.is_empty() || self.ids.contains(id))
             && self.admits_partition(id.source())
+            && self.offset.is_none_or(|offset| offset == id.offset())
             && self.admits_stage(state.stage())
             && self.tenant.as_ref().is_none_or(|name| tenant_name(name.as_bytes()) == state.tenant())
             && self.key.as_ref().is_none_or(|key| state.key_hash == Some(xxh3_64(&key.0)))

@@ -165,6 +165,10 @@ impl<T: Precedence> Lanes<T> {
         matches!(self.lanes[id.0].state, State::Out { .. })
     }
 
+    pub(super) fn is_in_line(&self, id: LaneId) -> bool {
+        self.lanes[id.0].state == State::InLine
+    }
+
     pub(super) fn runs_fresh_tasks(&self, id: LaneId) -> bool {
         matches!(self.lanes[id.0].state, State::Out { queue: Queue::Fresh, .. })
     }

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::Scheduler;
 use super::flow::Flow;
 use super::tenant::TenantFlow;
+use super::{FlowId, Scheduler};
 use crate::model::Tenant;
 use crate::status::{TenantState, TenantStatus, Tenants};
 
@@ -49,12 +49,26 @@ impl Scheduler {
         Tenants { paused, failing, limited, behind, busy, backlog_in_kafka: false, listed: listed.collect() }
     }
 
+    /// Whether its breaker is open, or it is a tenant that is paused or has asked for quiet.
+    pub(in crate::engine) fn is_held_back(&self, now: Instant, id: FlowId) -> bool {
+        let tenant = self.flows[id.0].tenant.as_ref();
+        self.is_tripped(id) || tenant.is_some_and(|tenant| tenant.is_paused || tenant.quiet_at(now).is_some())
+    }
+
+    pub(in crate::engine) fn is_tenant_held_back(&self, now: Instant, name: &Tenant) -> bool {
+        let id = self.tenants.as_ref().and_then(|tenants| tenants.ids.get(name));
+        id.is_some_and(|&id| self.is_held_back(now, id))
+    }
+
+    pub(in crate::engine) fn has_tenant_at_limit(&self) -> bool {
+        self.flows
+            .iter()
+            .any(|(_, flow)| flow.tenant.as_ref().is_some_and(|tenant| is_at_limit(flow, tenant)))
+    }
+
     /// `None` for an idle tenant that nobody has steered.
     fn state_of(&self, now: Instant, flow: &Flow, tenant: &TenantFlow, deferred: u64) -> Option<TenantState> {
         let is_announced = flow.breaker.open.as_ref().is_some_and(|open| open.is_announced);
-        let is_at_rate = tenant.rate.as_ref().is_some_and(|rate| rate.next_allowance().is_some());
-        let is_at_limit = !flow.line.is_empty()
-            && (is_at_rate || Some(flow.out) >= tenant.concurrency.or(Some(usize::MAX)));
         let has_work = tenant.tasks > 0 || deferred > 0;
         Some(if tenant.is_paused {
             TenantState::Paused
@@ -62,7 +76,7 @@ impl Scheduler {
             TenantState::Limited
         } else if is_announced || flow.is_stalled(now) || (tenant.hangs && has_work) {
             TenantState::Failing
-        } else if is_at_limit {
+        } else if is_at_limit(flow, tenant) {
             TenantState::Limited
         } else if deferred > 0 || tenant.tasks > 2 * self.concurrency * self.batch {
             TenantState::Behind
@@ -72,6 +86,11 @@ impl Scheduler {
             return None;
         })
     }
+}
+
+fn is_at_limit(flow: &Flow, tenant: &TenantFlow) -> bool {
+    let is_at_rate = tenant.rate.as_ref().is_some_and(|rate| rate.next_allowance().is_some());
+    !flow.line.is_empty() && (is_at_rate || tenant.concurrency.is_some_and(|limit| flow.out >= limit))
 }
 
 fn details(now: Instant, flow: &Flow) -> TenantStatus {

@@ -128,6 +128,8 @@ impl Session {
             self.ask_store(StoreRequest::Confirmed(self.commits.last_sent));
         }
         if outcomes.iter().all(|&outcome| outcome == CommitOutcome::Accepted) {
+            // A survey may be waiting for the one node that is down.
+            self.looks.unanswered_since = self.looks.unanswered_since.and(Some(now));
             self.commits.limits.note_accepted();
             self.commits.unaccepted_since = None;
             self.commits.retry = None;

@@ -47,7 +47,7 @@ impl Session {
         // In a full buffer, the partitions that have queues take any room at once. A paused one would never see it.
         let could_have_had_room =
             partition.phase == Phase::Active && partition.tasks == 0 && self.fetcher.has_used_any;
-        could_have_had_room
+        (could_have_had_room && !self.has_read_to_its_end(id))
             || (self.has_room(id)
                 && self.scheduler.has_short_line(id)
                 && partition.buffered_bytes <= self.buffer_share() / 2)

@@ -111,8 +111,12 @@ impl Session {
         outside: &impl Surroundings,
     ) -> Result<(), Error> {
         match item {
-            Fetched::Record(record) => self.take_record(now, id, record, outside)?,
-            Fetched::End(end) => self.take_end(id, end),
+            _ if self.has_read_to_its_end(id) => {}
+            Fetched::Record(record) => match self.end_of_run(id).filter(|&end| record.offset() >= end) {
+                Some(end) => self.take_end(id, end),
+                None => self.take_record(now, id, record, outside)?,
+            },
+            Fetched::End(end) => self.take_end(id, end.min(self.end_of_run(id).unwrap_or(end))),
             Fetched::Missed(offsets) => {
                 let missed = (offsets.end - offsets.start) as u64;
                 self.counts.missed += missed;
@@ -218,6 +222,7 @@ impl Session {
             && (!self.lanes.has_convoy(id) || self.scheduler.has_room_in_convoy(partition.tasks))
             && self.scheduler.has_room_in_line(id)
             && !self.outruns_the_store(id)
+            && !self.has_read_to_its_end(id)
             && (self.room(id) > 0 || holds_replays_up)
     }
 

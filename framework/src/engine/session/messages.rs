@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Command;
 use crate::engine::{
-    Absence, Backlog, Committed, FetchSizes, LaneId, PartitionId, Rebalance, Starts, StoreEvent,
+    Absence, Backlog, Committed, Extent, FetchSizes, LaneId, PartitionId, Rebalance, Starts, StoreEvent,
     StoreRequest, Survey,
 };
 use crate::model::{Commit, Error, LogId, RecordId, Tenant, TopicPartition};
@@ -93,6 +93,8 @@ pub(crate) trait ConsumerFacts {
     fn member_id(&self) -> String;
     /// The cluster that the consumer last heard from. Empty if that is not known.
     fn cluster_id(&self) -> String;
+    /// What has lately kept it from its brokers, if anything.
+    fn trouble(&self) -> Option<String>;
 }
 
 /// Questions that are answered from this process's own memory or disk.
@@ -101,6 +103,7 @@ pub(crate) trait Surroundings {
     fn has_entry(&self, record: &RecordId) -> Result<bool, Error>;
     /// The last commit that the store was told to remember, if it is for this life of the topic.
     fn remembered_commit(&self, partition: &TopicPartition, log: LogId) -> Result<Option<Commit>, Error>;
+    fn extent(&self, partition: &TopicPartition) -> Extent;
     fn dead_letters(&self) -> DeadLetterCounts;
     /// How many records each tenant has deferred.
     fn backlogs(&self) -> BTreeMap<Tenant, u64>;

@@ -3,6 +3,7 @@
 //! A record passes through [`intake`], [`dispatch`], [`outcomes`] and [`commits`], or goes to the store in [`writes`]. Around that, [`rebalances`] answers
 //! the group, and [`ownership`] takes each partition over and gives it up.
 
+mod bounds;
 mod commands;
 mod commits;
 mod convoy;
@@ -15,6 +16,7 @@ mod outcomes;
 mod ownership;
 mod rebalances;
 mod rejoining;
+mod signs;
 mod status;
 mod surveys;
 mod suspects;
@@ -32,6 +34,7 @@ pub(crate) use self::commands::{Command, ParkOrder};
 use self::commits::Commits;
 pub(crate) use self::messages::{Action, ConsumerFacts, Ended, Event, Surroundings};
 use self::rebalances::{Answering, Group};
+use self::signs::Looks;
 use self::status::Logs;
 use self::surveys::Surveys;
 use self::suspects::Search;
@@ -79,6 +82,7 @@ pub(crate) struct Session {
     /// The partition of a call that could not be ended.
     blocked: Option<PartitionId>,
     counts: Counts,
+    looks: Looks,
     logs: Logs,
     actions: VecDeque<Action>,
     jobs: Vec<Job>,
@@ -128,6 +132,7 @@ impl Session {
             failure: None,
             blocked: None,
             counts: Counts::default(),
+            looks: Looks::new(now),
             logs: Logs::new(),
             actions: VecDeque::new(),
             jobs: Vec::new(),
@@ -289,6 +294,8 @@ impl Session {
             self.store.was_empty = is_empty;
             return Ok(());
         }
+        self.look_if_due(now, outside);
+        self.commit_finished_partitions();
         self.warn_if_idle(now, outside);
         self.check_cluster(&outside.consumer().cluster_id())?;
         self.check_coordinator(now);

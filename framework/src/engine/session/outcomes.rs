@@ -22,6 +22,9 @@ impl Session {
         let marked =
             isolation.filter(|it| it.stage == Stage::Running).map(|_| self.lanes.first_out(lane).record.id());
 
+        if report.succeeded > 0 && !matches!(report.end, Some(End::Failed(_) | End::FailedTogether(_))) {
+            self.looks.note_success(report.busy);
+        }
         for _ in 0..report.succeeded {
             let task = self.lanes.pop_succeeded(lane);
             self.succeed(now, id, lane, task);

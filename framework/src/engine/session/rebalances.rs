@@ -104,6 +104,10 @@ impl Session {
         }
     }
 
+    pub(super) fn is_taking_partitions(&self) -> bool {
+        matches!(self.group.answering, Answering::EarlierCommit(_) | Answering::Assignment(_))
+    }
+
     fn look_up(&mut self, names: Vec<TopicPartition>) {
         self.group.answering = Answering::Assignment(self.counts.rebalances);
         self.actions.push_back(Action::LookUp(self.counts.rebalances, names));

@@ -2,12 +2,14 @@
 
 use std::time::Instant;
 
+use super::signs::Oldest;
 use super::{Session, Surroundings};
+use crate::engine::diagnosis::diagnose;
 use crate::engine::lanes::Queue;
 use crate::engine::partitions::Phase;
 use crate::engine::scheduler::FlowId;
 use crate::engine::task::{Origin, Task};
-use crate::engine::{Absence, PartitionId, Rebalance};
+use crate::engine::{Absence, LaneId, PartitionId, Rebalance};
 use crate::model::{RecordId, Throttle, TopicPartition};
 use crate::status::{PartitionState, PartitionStatus, Status, Tenants, Unfinished};
 
@@ -34,14 +36,14 @@ impl Logs {
 }
 
 impl Session {
-    /// All but the running calls and the partitions' first and end offsets, which the session does not know.
+    /// All but the running calls, which only the pool knows.
     pub(crate) fn status(&self, now: Instant, outside: &impl Surroundings) -> Status {
         let oldest = self.oldest_tasks();
         let assigned = self.partitions.ids().filter(|&id| self.partitions[id].is_assigned());
         let mut partitions: Vec<_> =
-            assigned.map(|id| self.partition_status(now, id, oldest.get(&id).copied())).collect();
+            assigned.map(|id| self.partition_status(now, id, oldest.get(&id).copied(), outside)).collect();
         partitions.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
-        Status {
+        let mut status = Status {
             group: self.settings.group.clone(),
             paused: self.scheduler.paused,
             stopping: self.is_stopping(),
@@ -52,7 +54,6 @@ impl Session {
             concurrency: self.scheduler.concurrency(),
             adaptive_limit: self.scheduler.adaptive_limit(),
             rate_limit: self.scheduler.rate_limit(),
-            running: 0,
             buffered_records: self.partitions.ids().map(|id| self.partitions[id].tasks).sum(),
             buffered_bytes: self.buffered_bytes + self.backlog_bytes,
             counts: self.counts,
@@ -62,11 +63,14 @@ impl Session {
                 backlog_in_kafka: self.is_backlog_in_kafka(),
                 ..self.scheduler.tenant_status(now, outside.backlogs())
             }),
-        }
+            ..Status::default()
+        };
+        diagnose(&mut status, &self.signs(now, &oldest, outside));
+        status
     }
 
     /// Why the worker is out of its group, if it knows.
-    pub(crate) fn absence(&self) -> Option<Absence> {
+    pub(super) fn absence(&self) -> Option<Absence> {
         self.group.absence.map(|(absence, _)| absence)
     }
 
@@ -82,7 +86,7 @@ impl Session {
             tracing::error!(
                 partitions,
                 tenants,
-                "every call fails, so the circuit breaker has opened; only probes run"
+                "calls keep failing, so the circuit breaker has opened; only probes run"
             );
         } else if self.scheduler.was_closed_by_success() && self.logs.outages.admit(now).is_some() {
             tracing::info!("the circuit breaker has closed");
@@ -120,8 +124,15 @@ impl Session {
         }
     }
 
-    fn partition_status(&self, now: Instant, id: PartitionId, oldest: Option<&Task>) -> PartitionStatus {
+    fn partition_status(
+        &self,
+        now: Instant,
+        id: PartitionId,
+        oldest: Option<(LaneId, &Task)>,
+        outside: &impl Surroundings,
+    ) -> PartitionStatus {
         let (name, partition) = (self.partitions.name(id), &self.partitions[id]);
+        let extent = outside.extent(name);
         PartitionStatus {
             topic: name.topic().into(),
             partition: name.partition(),
@@ -132,9 +143,10 @@ impl Session {
                 Phase::Draining { .. } | Phase::Closing { .. } | Phase::Gone => PartitionState::Draining,
             },
             committed: partition.accepted.as_ref().map(|commit| commit.offset),
-            start: None,
-            end: None,
-            oldest: oldest.map(|task| Unfinished {
+            start: extent.start,
+            end: extent.end,
+            oldest: oldest.map(|(lane, task)| Unfinished {
+                stuck: self.stuck_for(now, lane, task).is_some(),
                 offset: task.record.offset(),
                 age: now.saturating_duration_since(task.arrived),
                 attempts: task.calls,
@@ -144,19 +156,19 @@ impl Session {
     }
 
     /// For each partition, the record that holds its commit back. It is first in its lane, or on its way to the store.
-    fn oldest_tasks(&self) -> foldhash::HashMap<PartitionId, &Task> {
+    pub(super) fn oldest_tasks(&self) -> Oldest<'_> {
         let firsts = self
             .lanes
             .open_lanes()
             .filter_map(|lane| Some((lane, self.lanes.tasks(lane, Queue::Fresh).front()?)));
         let writing = self.store.writes.iter().map(|(_, write)| (write.lane, &write.task));
-        let mut oldest = foldhash::HashMap::<PartitionId, &Task>::default();
+        let mut oldest = Oldest::default();
         for (lane, task) in firsts.chain(writing) {
             let id = self.lanes.partition(lane);
             if matches!(task.origin, Origin::Log { assignment, .. } if assignment == self.partitions[id].assignment)
-                && oldest.get(&id).is_none_or(|other| task.record.offset() < other.record.offset())
+                && oldest.get(&id).is_none_or(|(_, other)| task.record.offset() < other.record.offset())
             {
-                oldest.insert(id, task);
+                oldest.insert(id, (lane, task));
             }
         }
         oldest

@@ -7,7 +7,7 @@ use super::{Action, ConsumerFacts, Session, Surroundings};
 use crate::config::Ordering;
 use crate::engine::group::{Owners, TopicChange, Topics};
 use crate::engine::{Members, Settings, Survey};
-use crate::model::{Error, check_same_cluster};
+use crate::model::{Error, ErrorKind, check_same_cluster};
 
 const INTERVAL: Duration = Duration::from_secs(3);
 
@@ -58,6 +58,7 @@ impl Session {
         }
         surveys.next = None;
         surveys.last_asked = now;
+        self.looks.unanswered_since.get_or_insert(now);
         self.actions.push_back(Action::Survey {
             topics: surveys.topics.names(),
             list_patterns: surveys.next_listing.is_some_and(|at| at <= now),
@@ -85,9 +86,16 @@ impl Session {
         outside: &impl Surroundings,
     ) -> Result<(), Error> {
         self.surveys.next = Some(now + INTERVAL);
+        // A refused login is as good as no answer. Any other error is an answer.
+        if !survey
+            .as_ref()
+            .is_err_and(|error| matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Denied))
+        {
+            self.looks.unanswered_since = None;
+        }
         let survey = match survey {
             Ok(survey) => survey,
-            // The next survey is as good as a retry, and the consumer reports a cluster that is away.
+            // The next survey is as good as a retry.
             Err(error) => {
                 tracing::debug!(%error, "the topics could not be checked");
                 return Ok(());

@@ -193,10 +193,16 @@ unsafe fn read_configs(event: Event) -> Result<BTreeMap<String, TopicConfig>, Fa
     }
 }
 
+pub(super) type Isolation = sys::rd_kafka_IsolationLevel_t;
+
 const UNANSWERED: (i64, Code) = (sys::RD_KAFKA_OFFSET_INVALID as i64, Code::NoError);
 
 /// Each place's offset is a time in milliseconds, or one of Kafka's codes for the first and the end offset.
-pub(super) fn list_offsets<'a>(client: &'a PolledClient, places: &[Place]) -> Started<'a, Vec<Place>> {
+pub(super) fn list_offsets<'a>(
+    client: &'a PolledClient,
+    places: &[Place],
+    isolation: Isolation,
+) -> Started<'a, Vec<Place>> {
     let list = Place::list(places)?;
     // SAFETY: see the top of this file.
     unsafe {
@@ -210,6 +216,8 @@ pub(super) fn list_offsets<'a>(client: &'a PolledClient, places: &[Place]) -> St
             elements.map(|element| Place::read(element)).collect()
         };
         Call::start(client, read, |native, options, queue| {
+            // It fails only for a level that does not exist.
+            sys::rd_kafka_AdminOptions_set_isolation_level(options, isolation);
             sys::rd_kafka_ListOffsets(native, list.ptr(), options, queue)
         })
     }

@@ -7,6 +7,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::time::{sleep, timeout};
 
 use super::call::{Fault, Place};
+use super::requests::Isolation;
 use super::{Admin, NewTopic, RETRY_PAUSE, Topic, TopicConfig, TopicDetails, requests};
 use crate::Error;
 use crate::model::check_topic_name;
@@ -134,8 +135,22 @@ impl Admin {
         Ok(firsts.into_iter().filter_map(range).collect())
     }
 
+    /// For every partition that has a leader, where its first open transaction begins, or else its end.
+    pub(crate) async fn stable_ends(&self, topics: &[Topic]) -> Result<ByPartition<i64>, Error> {
+        self.list_offsets(topics, END, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED).await
+    }
+
     /// For every partition that has a leader, the first offset at or after a time, or -1 if there is none.
     pub(super) async fn offsets_at(&self, topics: &[Topic], millis: i64) -> Result<ByPartition<i64>, Error> {
+        self.list_offsets(topics, millis, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED).await
+    }
+
+    async fn list_offsets(
+        &self,
+        topics: &[Topic],
+        millis: i64,
+        isolation: Isolation,
+    ) -> Result<ByPartition<i64>, Error> {
         let mut places = Vec::new();
         for topic in topics {
             let led = topic.partitions.iter().filter(|partition| partition.leader.is_some());
@@ -144,7 +159,8 @@ impl Admin {
         if places.is_empty() {
             return Ok(ByPartition::new());
         }
-        let found = self.ask("look up offsets", |client| requests::list_offsets(client, &places)).await?;
+        let found =
+            self.ask("look up offsets", |client| requests::list_offsets(client, &places, isolation)).await?;
         Ok(found.into_iter().map(|place| ((place.topic, place.partition), place.offset)).collect())
     }
 

@@ -93,6 +93,11 @@ impl ConsumerFacts for Consumer {
     fn cluster_id(&self) -> String {
         ids::cluster_id(self.client.client())
     }
+
+    fn trouble(&self) -> Option<String> {
+        let context = self.client.context();
+        context.trouble().map(|trouble| trouble.explain(context.connection()))
+    }
 }
 
 fn with_mend(error: Error, code: Code) -> Error {

@@ -4,6 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 
+use super::trace::{TRACEPARENT, trace_headers};
 use crate::kafka::polled::Report;
 use crate::model::check_topic_name;
 use crate::{Error, Record};
@@ -58,6 +59,32 @@ impl Message {
         self
     }
 
+    /// Carries on the trace of the record that is being handled, and its headers of these `names`. A header that the message
+    /// has already stays as it is.
+    ///
+    /// With the feature `otel`, the parent is the current span if that is exported. Otherwise the record's `traceparent` and
+    /// `tracestate` go on unchanged.
+    ///
+    /// ```
+    /// # fn example(record: &pawl::Record) -> pawl::Message {
+    /// pawl::Message::to("invoices").value("{}").carry(record, &["tenant", "request-id"])
+    /// # }
+    /// ```
+    pub fn carry(mut self, record: &Record, names: &[&str]) -> Self {
+        if !self.has_header(TRACEPARENT) {
+            self.headers
+                .extend(trace_headers(record).into_iter().map(|(name, value)| (name.into(), Some(value))));
+        }
+        for name in names {
+            if !self.has_header(name) {
+                let named = record.headers().filter(|header| header.name() == name.as_bytes());
+                self.headers
+                    .extend(named.map(|header| (header.name().into(), header.value().map(Into::into))));
+            }
+        }
+        self
+    }
+
     /// Chooses the partition, whatever the key.
     pub fn partition(self, partition: i32) -> Self {
         Self { partition: Some(partition), ..self }
@@ -66,6 +93,10 @@ impl Message {
     /// Sets the timestamp, which is otherwise the time of sending. Kafka keeps whole milliseconds.
     pub fn timestamp(self, timestamp: impl Into<SystemTime>) -> Self {
         Self { timestamp: Some(timestamp.into()), ..self }
+    }
+
+    fn has_header(&self, wanted: &str) -> bool {
+        self.headers.iter().any(|(name, _)| name == wanted.as_bytes())
     }
 
     pub(super) fn to_record(&self, report: Report) -> Result<Outgoing<'_>, Error> {

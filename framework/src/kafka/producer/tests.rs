@@ -63,7 +63,7 @@ async fn a_message_that_can_never_be_sent_is_refused_at_once() {
         (message().value([0; 2000]), "too large"),
         (message().value(vec![0; 2 << 20]), "too large"),
         (message().partition(-1), "negative"),
-        (message().timestamp(UNIX_EPOCH), "after 1970"),
+        (message().timestamp(std::time::UNIX_EPOCH), "after 1970"),
         (Message::to("a\0b"), "not a topic name"),
     ] {
         let error = producer.send(message).await.unwrap_err();

@@ -1,6 +1,9 @@
 use std::fmt;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::{Header, Position, Record};
+use crate::model::Signal;
 
 /// Makes a [`Record`] without Kafka, to call a handler with in a unit test.
 ///
@@ -17,12 +20,23 @@ pub struct RecordBuilder {
     value: Option<Vec<u8>>,
     headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     attempt: u32,
+    replay: bool,
+    cancelled: bool,
 }
 
 impl RecordBuilder {
     pub(super) fn new(topic: &str) -> Self {
         let position = Position { partition: 0, offset: 0, leader_epoch: -1, timestamp: -1 };
-        Self { topic: topic.into(), position, key: None, value: None, headers: Vec::new(), attempt: 1 }
+        Self {
+            topic: topic.into(),
+            position,
+            key: None,
+            value: None,
+            headers: Vec::new(),
+            attempt: 1,
+            replay: false,
+            cancelled: false,
+        }
     }
 
     /// Default: 0.
@@ -34,6 +48,13 @@ impl RecordBuilder {
     /// Default: 0.
     pub fn offset(mut self, offset: i64) -> Self {
         self.position.offset = offset;
+        self
+    }
+
+    /// Default: none, which is also what a time before 1970 gives. Kafka keeps whole milliseconds.
+    pub fn timestamp(mut self, timestamp: impl Into<SystemTime>) -> Self {
+        let age = timestamp.into().duration_since(UNIX_EPOCH);
+        self.position.timestamp = age.map_or(-1, |age| age.as_millis().try_into().unwrap_or(i64::MAX));
         self
     }
 
@@ -67,12 +88,25 @@ impl RecordBuilder {
         self
     }
 
+    /// What [`Record::is_replay`] says. Default: false.
+    pub fn replay(mut self, replay: bool) -> Self {
+        self.replay = replay;
+        self
+    }
+
+    /// What [`Record::is_cancelled`] says. Default: false.
+    pub fn cancelled(mut self, cancelled: bool) -> Self {
+        self.cancelled = cancelled;
+        self
+    }
+
     /// Makes the record.
     pub fn build(self) -> Record {
         let headers = self.headers.iter().map(|(name, value)| Header::new(name, value.as_deref()));
         let (key, value) = (self.key.as_deref(), self.value.as_deref());
         let record = Record::assemble(&mut Vec::new(), &self.topic, self.position, key, value, headers);
-        Record { attempt: self.attempt, ..record }
+        let signal = self.cancelled.then(Arc::<Signal>::default).inspect(|signal| signal.raise());
+        Record { attempt: self.attempt, replay: self.replay, signal, ..record }
     }
 }
 

@@ -266,6 +266,16 @@ mod tests {
     }
 
     #[test]
+    fn the_builder_sets_the_time_and_the_delivery() {
+        let time = SystemTime::UNIX_EPOCH + Duration::from_millis(1234);
+        let record = Record::builder("t").timestamp(time).attempt(3).replay(true).cancelled(true).build();
+        assert_eq!(
+            (record.timestamp(), record.attempt(), record.is_replay(), record.is_cancelled()),
+            (Some(time), 3, true, true)
+        );
+    }
+
+    #[test]
     fn a_corrected_value_keeps_the_id() {
         let record = Record::builder("t").key("k").value("wrong").build();
         let corrected = record.with_value(Some(b"right"));

@@ -22,7 +22,7 @@ const BODY_TIMEOUT: Duration = Duration::from_mins(1);
 /// | Route | Gives | Needs |
 /// |---|---|---|
 /// | `GET /healthz` | 200, or 503 and which of the worker's loops is stuck | |
-/// | `GET /readyz` | 200, or 503 and why the worker cannot work | |
+/// | `GET /readyz` | 200, or 503 and the worker's [`Condition`](crate::status::Condition) | |
 /// | `GET /metrics` | metrics for Prometheus | |
 /// | `GET /` | the page, which holds no data itself | |
 /// | `POST /api` | the [`Response`] to a [`Request`](super::Request) | `http.token`, as a bearer token |
@@ -48,7 +48,10 @@ async fn alive(State(worker): State<Handle>) -> impl IntoResponse {
 }
 
 async fn ready(State(worker): State<Handle>) -> impl IntoResponse {
-    probe(worker.check_ready().await)
+    let condition = worker.condition().await;
+    let named = condition.as_ref().ok().map(|condition| [("pawl-condition", condition.kind.to_string())]);
+    let readiness = condition.and_then(|it| if it.kind.is_ready() { Ok(()) } else { Err(it.to_string()) });
+    (named, probe(readiness))
 }
 
 async fn metrics() -> impl IntoResponse {

@@ -17,7 +17,7 @@ use super::outside::{Outside, TOPIC};
 use super::pool::{Killed, Pool};
 use crate::dead_letters::tables::Memory;
 use crate::engine::{
-    Backlog, Command, ConsumerFacts, Event, LaneKey, ParkOrder, PartitionId, Session, Sorters, Steer,
+    Backlog, Command, ConsumerFacts, Event, Extent, LaneKey, ParkOrder, PartitionId, Session, Sorters, Steer,
     StoreEvent, Surroundings, Ticket,
 };
 use crate::model::{Commit, Error, LogId, Record, RecordId, Tenant, TopicPartition};
@@ -313,6 +313,10 @@ impl ConsumerFacts for View<'_> {
     fn cluster_id(&self) -> String {
         self.0.plan.settings.cluster_id.clone()
     }
+
+    fn trouble(&self) -> Option<String> {
+        None
+    }
 }
 
 impl Surroundings for View<'_> {
@@ -327,6 +331,10 @@ impl Surroundings for View<'_> {
     fn remembered_commit(&self, partition: &TopicPartition, log: LogId) -> Result<Option<Commit>, Error> {
         let last = self.3.keeper.entries().last_commit(&self.0.plan.rules.group, partition)?;
         Ok(last.and_then(|last| last.for_log(log)))
+    }
+
+    fn extent(&self, _: &TopicPartition) -> Extent {
+        Extent::default()
     }
 
     fn dead_letters(&self) -> DeadLetterCounts {

@@ -7,6 +7,8 @@ macro_rules! has {
 }
 
 mod adaptive;
+mod bounds;
+mod conditions;
 mod deferring;
 mod followers;
 mod group;
@@ -47,6 +49,7 @@ struct Outside {
     is_starting: bool,
     has_entries: bool,
     backlog: Backlog,
+    extent: Extent,
 }
 
 impl ConsumerFacts for Outside {
@@ -73,6 +76,10 @@ impl ConsumerFacts for Outside {
     fn cluster_id(&self) -> String {
         self.cluster_id.clone()
     }
+
+    fn trouble(&self) -> Option<String> {
+        None
+    }
 }
 
 impl Surroundings for Outside {
@@ -89,6 +96,10 @@ impl Surroundings for Outside {
             return Err(Error::new(ErrorKind::Store, "unreadable"));
         }
         Ok(self.remembered.clone())
+    }
+
+    fn extent(&self, _: &TopicPartition) -> Extent {
+        self.extent
     }
 
     fn dead_letters(&self) -> DeadLetterCounts {

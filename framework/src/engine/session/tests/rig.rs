@@ -107,6 +107,12 @@ impl Rig {
         record_of(value.as_bytes(), PartitionId(partition), offset, (offset as u64).checked_rem(self.keys))
     }
 
+    /// How many records each partition has by now.
+    pub(super) fn produced(&self) -> i64 {
+        let come = (self.bench.now - self.start).as_nanos().checked_div(self.gap.as_nanos());
+        come.map_or(self.records, |come| self.records.min(come as i64))
+    }
+
     pub(super) fn is_tripped(&self) -> bool {
         self.bench.session.scheduler.tripped().len() > 0
     }

@@ -1,0 +1,140 @@
+//! Runs that end by themselves: when they have caught up, or are through a range of time.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::admin::{Admin, Position, Reset, Topic};
+use crate::status::{ConditionKind, PartitionState, PartitionStatus};
+use crate::{Config, Error, Handle, Status, TopicPartition};
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Bounds {
+    CaughtUp,
+    Between(SystemTime, SystemTime),
+}
+
+/// How far the group must get, in each partition.
+#[derive(Debug)]
+pub(super) struct Goal {
+    group: String,
+    pub(super) ends: HashMap<TopicPartition, i64>,
+}
+
+impl Bounds {
+    /// A range gets a group and a store of its own, so that the live workers notice nothing.
+    pub(super) fn fit(self, config: &mut Config) -> Result<(), Error> {
+        if config.dead_letters.drain_only {
+            return Err(Error::config(
+                "a worker with dead_letters.drain_only reads no records; unset that for a bounded run",
+            ));
+        }
+        let Self::Between(from, until) = self else { return Ok(()) };
+        if from >= until {
+            return Err(Error::config("the range of time is empty; its start must come before its end"));
+        }
+        let millis = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        let suffix = format!(".range-{}-{}", millis(from), millis(until));
+        config.group += &suffix;
+        // Collecting the components drops a slash at the end.
+        config.dead_letters.path = PathBuf::from_iter(config.dead_letters.path.components());
+        config.dead_letters.path.as_mut_os_string().push(&suffix);
+        config.dead_letters.topic = None;
+        config.dead_letters.single_worker = true;
+        config.http.listen = None;
+        Ok(())
+    }
+
+    /// Fixes the ends. A range's group that is new also gets its start; one that was cut short goes on.
+    pub(super) async fn begin(self, admin: &Admin, group: &str, topics: &[Topic]) -> Result<Goal, Error> {
+        let until = match self {
+            Self::CaughtUp => Position::Latest,
+            Self::Between(from, until) => {
+                if !topics.is_empty()
+                    && admin.is_blank_group(group, admin.find_coordinator(group).await).await?
+                {
+                    let reset =
+                        Reset::to(Position::Time(from)).topics(topics.iter().map(|topic| &topic.name));
+                    admin.apply_reset(&admin.plan_reset(group, &reset.create_group(true)).await?).await?;
+                }
+                Position::Time(until)
+            }
+        };
+        let ends = admin.offsets_of(topics, until).await?;
+        // What lies behind an open transaction cannot be read, perhaps for long.
+        let stable_ends = admin.stable_ends(topics).await?;
+        let ends = ends.into_iter().map(|(key, end)| {
+            (TopicPartition::new(&key.0, key.1), end.min(stable_ends.get(&key).copied().unwrap_or(end)))
+        });
+        Ok(Goal { group: group.to_owned(), ends: ends.collect() })
+    }
+
+    /// Removes what a range that is through has no more use for, so that the same range can be run again.
+    pub(super) async fn clear_up(self, admin: &Admin, group: &str, empty_store: Option<PathBuf>) {
+        if self == Self::CaughtUp {
+            return;
+        }
+        if let Err(error) = admin.delete_group(group).await {
+            tracing::warn!(%error, "the range's group is left; until it is deleted, the same range does not run again");
+        }
+        if let Some(path) = empty_store
+            && let Err(error) = tokio::fs::remove_dir_all(&path).await
+        {
+            tracing::warn!(%error, store = %path.display(), "the range's empty store is left");
+        }
+    }
+}
+
+impl Goal {
+    /// Resolves once the goal is reached, and never if the worker ends first.
+    pub(super) async fn reached(&self, worker: &Handle, admin: &Admin) {
+        while let Ok(status) = worker.status().await {
+            // Kafka may be away for any time.
+            if self.is_own_part_done(&status) && self.is_group_done(admin).await.unwrap_or(false) {
+                return tracing::info!("all records up to the ends of this run are finished");
+            }
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
+        std::future::pending().await
+    }
+
+    /// The commit has passed the deferred records, but they have not run.
+    fn is_own_part_done(&self, status: &Status) -> bool {
+        let is_done = |partition: &PartitionStatus| {
+            let end = self.ends.get(&TopicPartition::new(&partition.topic, partition.partition));
+            let is_at_end =
+                partition.committed.max(partition.start) >= end.copied() || partition.lag() == Some(0);
+            is_at_end && partition.state != PartitionState::Restoring
+        };
+        // While it is starting, it has yet to learn of its partitions and their deferred records.
+        (status.condition.kind != ConditionKind::Starting || self.ends.is_empty())
+            && status.dead_letters.deferred == 0
+            && status.partitions.iter().all(is_done)
+    }
+
+    /// A partition on its way between two workers is the part of neither, so each waits for the whole group.
+    async fn is_group_done(&self, admin: &Admin) -> Result<bool, Error> {
+        if self.ends.is_empty() {
+            return Ok(true);
+        }
+        let group = admin.describe_group(&self.group).await?;
+        let names: Vec<_> = self.ends.keys().map(|partition| partition.topic().to_owned()).collect();
+        let offsets = admin.offset_ranges(&admin.existing_topics(&names).await?).await?;
+        let missing = admin.topics_or_missing(&names).await?;
+        let commits: HashMap<_, _> =
+            group.partitions.iter().map(|it| ((&*it.topic, it.partition), it.committed)).collect();
+        Ok(self.ends.iter().all(|(partition, &end)| {
+            let (topic, number) = (partition.topic(), partition.partition());
+            // A topic may have been deleted, cut or trimmed since the start.
+            match offsets.get(&(topic.to_owned(), number)) {
+                Some(offsets) => {
+                    commits.get(&(topic, number)).copied().flatten().max(Some(offsets.start))
+                        >= Some(end.min(offsets.end))
+                }
+                None => matches!(missing.get(topic), Some(None)),
+            }
+        }))
+    }
+}
