@@ -41,7 +41,7 @@ groups:
         for: 5m
         labels: { severity: page }
         annotations:
-          summary: "Every call of {{ $labels.group }} fails."
+          summary: "The calls of {{ $labels.group }} fail, in one partition or in all."
 
       - alert: PawlTenantFailing
         expr: max by (group) (pawl_tenants{state="failing"}) > 0
@@ -58,6 +58,20 @@ groups:
         labels: { severity: page }
         annotations:
           summary: "Tenants of {{ $labels.group }} wait behind the backlog of one that is held back."
+
+      - alert: PawlKafkaUnreachable
+        expr: pawl_condition{kind="kafka_unreachable"} == 1
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.instance }} gets no answer from Kafka."
+
+      - alert: PawlOpenTransaction
+        expr: max by (group) (pawl_condition{kind="open_transaction"}) == 1
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "A producer's open transaction hides records from {{ $labels.group }}."
 
       - alert: PawlCommitsFailing
         expr: pawl_commits_failing == 1

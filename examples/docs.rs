@@ -7,6 +7,12 @@ mod readme {}
 #[doc = include_str!("../docs/guide.md")]
 mod guide {}
 
+#[doc = include_str!("../docs/failures.md")]
+mod failures {}
+
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes {}
+
 #[doc = include_str!("../docs/tenants.md")]
 mod tenants {}
 

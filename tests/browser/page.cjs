@@ -1,34 +1,15 @@
 // Plays an operator at the page: node page.cjs URL TOKEN MARKUP. tests/tests/apache/page.rs sets the scene.
 
 const assert = require("node:assert/strict");
-const { execFileSync } = require("node:child_process");
 const { setTimeout: sleep } = require("node:timers/promises");
-const { chromium } = require("playwright-core");
+const { PATIENCE_MILLIS, askAt, click, confirm, play, see, seeRows } = require("./browser.cjs");
 
 /** @typedef {import("playwright-core").Page} Page */
 
 const [url, token, markup] = process.argv.slice(2);
-const PATIENCE_MILLIS = 60_000;
-const FLAGS = [
-  "--disable-gpu",
-  "--disable-quic",
-  "--no-first-run",
-  "--disable-background-networking",
-  "--disable-component-update",
-  "--disable-sync",
-];
 
-/** @param {Page} page @param {string} name */
-const click = (page, name) => page.getByRole("button", { name, exact: true }).click();
-
-/** @param {Page} page @param {string} name */
-const confirm = (page, name) => page.locator("#confirm").getByRole("button", { name }).click();
-
-/** @param {Page} page @param {string} selector @param {string | RegExp} hasText */
-const see = (page, selector, hasText) => page.locator(selector, { hasText }).first().waitFor();
-
-/** @param {Page} page @param {number} count */
-const seeRows = (page, count) => page.locator(`#entries:has(tr:nth-child(${count}):last-child)`).waitFor();
+/** @param {object} request */
+const ask = (request) => askAt(url, token, request);
 
 /** @param {Page} page */
 async function logIn(page) {
@@ -94,19 +75,11 @@ async function readMarkupAndDiscardIt(page) {
 
 /** @param {Page} page */
 async function parkTheStuckRecord(page) {
-  await see(page, "#verdict", "orders:0:42 has been unfinished");
+  await see(page, "#verdict", "orders:0:42 has hung or failed");
   await click(page, "Park");
   await confirm(page, "Park");
   await see(page, "#letter-count", /^41 /);
   await see(page, "#verdict", "Keeping up");
-}
-
-/** Acts as a second operator, past the page. @param {object} request */
-async function ask(request) {
-  const headers = { Authorization: `Bearer ${token}` };
-  const answer = await fetch(`${url}/api`, { method: "POST", headers, body: JSON.stringify(request) });
-  assert.equal(answer.status, 200);
-  return answer.json();
 }
 
 /** Three are exhausted at the question, and all 40 at the answer. @param {Page} page */
@@ -178,45 +151,14 @@ async function pauseAndResumeTheTenantThatHangs(page) {
   await see(page, "#tenant-count", "1 failing");
 }
 
-async function main() {
-  const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
-  const browser = await chromium.launch({ executablePath, args: FLAGS });
-  try {
-    const page = await browser.newPage();
-    page.setDefaultTimeout(PATIENCE_MILLIS);
-    /** @type {string[]} */
-    const troubles = [];
-    page.on("pageerror", (error) => troubles.push(error.message));
-    page.on(
-      "console",
-      (message) => /Content Security Policy|Trusted/.test(message.text()) && troubles.push(message.text()),
-    );
-    page.on(
-      "request",
-      (request) => request.url().startsWith(url) || troubles.push(`it asked for ${request.url()}`),
-    );
-    try {
-      for (const step of [
-        logIn,
-        turnPages,
-        correctByKeyboard,
-        readMarkupAndDiscardIt,
-        pauseAndResumeTheTenantThatHangs,
-        parkTheStuckRecord,
-        changeOnlyWhatWasCounted,
-        discardBeforeTheReplay,
-        changeOneKind,
-      ]) {
-        await step(page);
-      }
-    } catch (error) {
-      console.error(troubles, await page.locator("body").innerText());
-      throw error;
-    }
-    assert.deepEqual(troubles, []);
-  } finally {
-    await browser.close();
-  }
-}
-
-void main();
+void play(url, [
+  logIn,
+  turnPages,
+  correctByKeyboard,
+  readMarkupAndDiscardIt,
+  pauseAndResumeTheTenantThatHangs,
+  parkTheStuckRecord,
+  changeOnlyWhatWasCounted,
+  discardBeforeTheReplay,
+  changeOneKind,
+]);

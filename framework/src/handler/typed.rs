@@ -87,7 +87,7 @@ pub struct Json;
 #[async_trait]
 impl<T: DeserializeOwned> Decoder<T> for Json {
     async fn decode(&self, value: &[u8], _: &Record) -> Result<T, DecodeError> {
-        decode_json(value).map_err(|error| DecodeError::new(error))
+        decode_json(value).map_err(DecodeError::new)
     }
 }
 

@@ -60,15 +60,13 @@ impl Publisher {
             let is_last = news.has_changed().is_err();
             let is_retry = retry_at.take_if(|at| *at <= Instant::now()).is_some();
             match self.publish_all(&store, is_retry).await? {
-                Some((failed, error)) => {
-                    if retry_at.is_none() {
-                        tracing::warn!(record = %failed, %error, retry_in = ?delay, "an exhausted record was not published; it stays in the store");
-                        retry_at = Some(Instant::now() + delay);
-                        delay = (delay * 2).min(LONGEST_RETRY_DELAY);
-                    }
+                Some((failed, error)) if retry_at.is_none() => {
+                    tracing::warn!(record = %failed, %error, retry_in = ?delay, "an exhausted record was not published; it stays in the store");
+                    retry_at = Some(Instant::now() + delay);
+                    delay = (delay * 2).min(LONGEST_RETRY_DELAY);
                 }
                 None if is_retry => delay = FIRST_RETRY_DELAY,
-                None => {}
+                Some(_) | None => {}
             }
             if is_last {
                 return Ok(());

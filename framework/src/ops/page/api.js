@@ -3,7 +3,8 @@
 /**
  * @typedef {string | {base64: string}} Data Bytes: text if they are UTF-8.
  * @typedef {{secs: number, nanos: number}} Duration
- * @typedef {{offset: number, age: Duration, attempts: number, error: ?string}} Unfinished
+ * @typedef {{offset: number, age: Duration, attempts: number, error: ?string, stuck: boolean}} Unfinished
+ * @typedef {{kind: string, message: string}} Condition
  * @typedef {{topic: string, partition: number, state: string, committed: ?number, start: ?number, end: ?number,
  *   oldest: ?Unfinished}} Partition
  * @typedef {{waiting: number, held: number, exhausted: number, deferred?: number, bytes: number}} Tally
@@ -17,7 +18,7 @@
  * @typedef {{group: string, paused: boolean, stopping: boolean, outage: boolean, commits_failing: boolean,
  *   store_full: boolean, concurrency: number, rate_limit: ?number, running: number, buffered_records: number,
  *   buffered_bytes: number, counts: Counts, dead_letters: Tally, partitions: Partition[], isolating: boolean,
- *   adaptive_limit?: number, tenants?: Tenants}} Status
+ *   condition: Condition, adaptive_limit?: number, tenants?: Tenants}} Status
  * @typedef {{id: string, topic: string, partition: number, offset: number, key: ?Data,
  *   state: "waiting" | "held" | "exhausted" | "deferred", running: boolean, attempts: number, replays: number,
  *   error: string, tenant?: string, parked_at: string, due_at: ?string, behind: ?string}} Entry
@@ -26,8 +27,8 @@
  * @typedef {{key?: ?string, value?: ?string, correction?: ?string, error?: ?string}} Decoded JSON, as text.
  * @typedef {Tally & {error: string}} Kind
  * @typedef {{id: string, outcome: string, attempts: number, releases: number}} Change
- * @typedef {{ids?: string[], key?: string, tenant?: string, error?: string, kind?: string, state?: string,
- *   all?: boolean}} Filter
+ * @typedef {{ids?: string[], key?: Data, tenant?: string, error?: string, kind?: string, state?: string,
+ *   topic?: string, partition?: number, offset?: number, all?: boolean}} Filter
  * @typedef {{status: Status, stats: {groups: Kind[]},
  *   found: {entries: Entry[], elsewhere: string[], discarded: string[]},
  *   entries: {items: Entry[], next: ?string}, letters: {items: Letter[]}, decoded: Decoded, encoded: Data,

@@ -21,6 +21,8 @@ const REFUSALS = {
 let letter;
 /** What the worker's schema registry makes of it. @type {Decoded} */
 let decoded;
+/** The entry whose correction is in the editor, and was neither sent nor cancelled. @type {?string} */
+let drafted = null;
 
 /** @param {string} id */
 export async function openDetail(id) {
@@ -30,7 +32,7 @@ export async function openDetail(id) {
   letter = found;
   setText("detail-title", place(letter));
   byId("facts").replaceChildren(...describe(letter));
-  setEditing(false);
+  setEditing(drafted === letter.id);
   dialog("detail").showModal();
 }
 
@@ -43,20 +45,30 @@ export function stateBadge({ running, state }) {
 on("close", "click", () => dialog("detail").close());
 on("replay", "click", () => replay(undefined));
 on("editor", "submit", async () => {
-  const json = control("correction").value;
-  return replay({ value: asJson() ? (await ask("encode", { id: letter.id, json })).encoded : edited() });
+  await replay({ value: await corrected() });
+  drafted = null;
 });
+
+// Escape would close the dialog, and hide the edit.
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && dialog("detail").open && !byId("editor").hidden) event.preventDefault();
+});
+
+byId("tombstone").addEventListener("change", () => setTombstone(control("tombstone").checked));
 
 on("edit", "click", () => {
   const value = current() ?? "";
   const form = asJson() ? ", as JSON" : typeof value === "string" ? "" : ", in base64";
   setText("correction-label", `Corrected value${form}`);
   control("correction").value = typeof value === "string" ? value : value.base64;
+  setTombstone(current() === null);
+  drafted = letter.id;
   setEditing(true);
-  byId("correction").focus();
+  byId(current() === null ? "tombstone" : "correction").focus();
 });
 
 on("cancel-edit", "click", () => {
+  drafted = null;
   setEditing(false);
   byId("edit").focus();
 });
@@ -83,7 +95,7 @@ function describe(letter) {
   /** @type {[string, ?(Node | string)][]} */
   const facts = [
     ["State", stateBadge(letter)],
-    ["Key", make("span.mono", clip(decoded.key ?? text(letter.key, "none")))],
+    ["Key", make("div.mono.short", clip(decoded.key ?? text(letter.key, "none")))],
     ["Tenant", letter.tenant ?? null],
     ["Calls", `${letter.attempts}, with ${count(letter.replays, "replay")}`],
     ["Parked", when(letter.parked_at)],
@@ -123,6 +135,18 @@ function setEditing(editing) {
   setText("detail-error", "");
 }
 
+/** @param {boolean} isTombstone */
+function setTombstone(isTombstone) {
+  control("tombstone").checked = isTombstone;
+  control("correction").disabled = isTombstone;
+}
+
+/** @returns {Promise<?Data>} */
+async function corrected() {
+  if (control("tombstone").checked) return null;
+  return asJson() ? (await ask("encode", { id: letter.id, json: control("correction").value })).encoded : edited();
+}
+
 /** The value that a replay would get, if the registry has decoded it. */
 const asJson = () => (letter.correction ? decoded.correction : decoded.value);
 
@@ -153,7 +177,7 @@ async function change(op, fields) {
   return changed;
 }
 
-/** @param {{value: Data} | undefined} correction */
+/** @param {{value: ?Data} | undefined} correction */
 async function replay(correction) {
   const name = place(letter);
   const changed = await change("replay", { correction });

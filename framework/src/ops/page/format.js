@@ -71,3 +71,10 @@ export function indent(text) {
     return token === ":" ? ": " : token.trim();
   });
 }
+
+/** Undoes `text` and `visible`, so that a key can be searched for as it is shown. @param {string} shown @returns {Data} */
+export function bytesOf(shown) {
+  const base64 = /^base64 ((?:[\w+/]{4})*(?:[\w+/]{2}==|[\w+/]{3}=)?)\s*$/.exec(shown)?.[1];
+  if (base64) return { base64 };
+  return shown.replace(/\\u\{([\da-f]{1,4})\}/g, (_, code) => String.fromCharCode(Number.parseInt(code, 16)));
+}

@@ -4,14 +4,13 @@
 import { ask, workerTime } from "./api.js";
 import { openDetail, stateBadge } from "./detail.js";
 import { byId, confirm, control, idOf, make, messageOf, notify, on, patch, setText } from "./dom.js";
-import { count, place, size, span, text, whole } from "./format.js";
+import { bytesOf, count, place, size, span, text, whole } from "./format.js";
 
 /** @import {Answer, Change, Entry, Filter, Kind, Tally} from "./api.js" */
 
 const PAGE = 15;
 const KINDS_SHOWN = 100;
 const IDS_IN_A_REQUEST = 1000;
-const DONE = ["scheduled", "held", "discarded"];
 const STATES = /** @type {const} */ (["exhausted", "waiting", "held", "deferred"]);
 
 /** @type {Kind[]} */
@@ -26,8 +25,12 @@ let hasNext = false;
 let whyEmpty = "";
 /** @type {?AbortController} */
 let loading = null;
-/** How many entries matched when the page was last loaded. */
-let loadedTotal = -1;
+/** Whether the rows may not match the form, so that nothing may act on "all matching". */
+let isSearching = false;
+/** The counts that were current when the page was last loaded. @type {?string} */
+let loadedCounts = null;
+/** A search of a large store is costly, so it rests between loads that nobody asked for. */
+let restsUntil = 0;
 
 /** Brings the counts and the rows up to date. @param {AbortSignal} signal */
 export async function refreshLetters(signal) {
@@ -37,18 +40,20 @@ export async function refreshLetters(signal) {
   const shown = entries;
   const { found } = await ask("find", { ids: shown.map((entry) => entry.id) }, signal);
   if (loading || entries !== shown) return;
+  const errors = new Map(shown.map(({ id, error }) => [id, error]));
   const { state } = filter();
+  // An entry whose error has changed may no longer match. The next load tells.
   entries = found.entries.filter((entry) => !state || entry.state === state);
-  const mayGrow = !hasNext && !searched() && matching() !== loadedTotal;
-  if (mayGrow || entries.length < shown.length) void load();
-  else showEntries();
+  const hasChanged = entries.length < shown.length || entries.some(({ id, error }) => error !== errors.get(id));
+  showEntries();
+  if (hasChanged || (counts() !== loadedCounts && performance.now() >= restsUntil)) void load();
 }
 
 let typing = 0;
 byId("filter").addEventListener("input", () => {
-  // Until the rows match the form again, nothing may act on "all matching".
   loading?.abort();
   loading = new AbortController();
+  isSearching = true;
   showEntries();
   clearTimeout(typing);
   typing = window.setTimeout(restart, 200);
@@ -95,13 +100,18 @@ document.addEventListener("keydown", (event) => {
   target?.focus();
 });
 
-const searched = () => control("search").value.trim();
+/** @returns {Filter} */
+const filter = () => ({ kind: chosenKind, state: control("state").value || undefined, ...search() });
 
 /** @returns {Filter} */
-function filter() {
-  const field = control("field").value;
-  const search = searched() ? { [field]: field === "ids" ? [searched()] : searched() } : {};
-  return { kind: chosenKind, state: control("state").value || undefined, ...search };
+function search() {
+  const [field, typed] = [control("field").value, control("search").value];
+  // The spaces around a key are part of it.
+  if (field === "key" && typed) return { key: bytesOf(typed) };
+  if (!typed.trim()) return {};
+  if (field !== "ids") return { [field]: typed.trim() };
+  const [, topic, partition, offset] = /^([^:]+):(\d+):(\d+)$/.exec(typed.trim()) ?? [];
+  return topic ? { topic, partition: Number(partition), offset: Number(offset) } : { ids: [typed.trim()] };
 }
 
 /** @param {Tally[]} tallies @param {keyof Tally} field */
@@ -110,12 +120,13 @@ const sum = (tallies, field) => tallies.reduce((total, tally) => total + (tally[
 /** @param {Tally[]} tallies */
 const total = (tallies) => STATES.reduce((entries, state) => entries + sum(tallies, state), 0);
 
-/** How many entries match, leaving the search aside. */
-const matching = () => total(kinds.filter((kind) => chosenKind === undefined || kind.error === chosenKind));
+/** It changes when an entry of the chosen kind comes, goes or changes its state. */
+const counts = () => JSON.stringify(kinds.filter((kind) => chosenKind === undefined || kind.error === chosenKind));
 
 function restart() {
   cursors = [null];
   entries = [];
+  isSearching = true;
   void load();
 }
 
@@ -124,7 +135,8 @@ async function load() {
   loading?.abort();
   loading = new AbortController();
   const { signal } = loading;
-  loadedTotal = matching();
+  const began = performance.now();
+  loadedCounts = counts();
   showEntries();
   /** @type {Entry[]} */
   let found = [];
@@ -138,11 +150,17 @@ async function load() {
       cursor = page.next;
     } while (cursor && found.length <= PAGE);
   } catch (error) {
-    [found, problem, loadedTotal] = [[], messageOf(error), -1];
+    found = [];
+    problem = messageOf(error);
+    loadedCounts = null;
   }
   if (signal.aborted) return;
   if (found.length === 0 && cursors.length > 1) return restart();
-  [entries, hasNext, loading] = [found.slice(0, PAGE), found.length > PAGE, null];
+  entries = found.slice(0, PAGE);
+  hasNext = found.length > PAGE;
+  loading = null;
+  isSearching = false;
+  restsUntil = began + 5 * (performance.now() - began);
   const isFiltered = Object.values(filter()).some((condition) => condition !== undefined);
   whyEmpty = problem ?? (isFiltered ? "No dead letter matches." : "No dead letters.");
   showEntries();
@@ -179,11 +197,11 @@ function kindButton(error) {
 
 function showEntries() {
   patch(byId("entries"), entries.map(entryRow));
-  setText("no-entries", entries.length > 0 ? "" : loading ? "Searching…" : whyEmpty);
+  setText("no-entries", entries.length > 0 ? "" : isSearching ? "Searching…" : whyEmpty);
   control("previous").disabled = cursors.length === 1;
   control("next").disabled = !hasNext || entries.length === 0;
   for (const id of ["replay-all", "discard-all"])
-    control(id).disabled = entries.length === 0 || loading !== null;
+    control(id).disabled = entries.length === 0 || isSearching;
 }
 
 /** @param {Entry} entry */
@@ -191,7 +209,7 @@ function entryRow(entry) {
   const row = make(
     "tr",
     make("td", make("button.link.mono", place(entry))),
-    make("td.key.mono.wide", text(entry.key, "").slice(0, 100)),
+    make("td.key.mono", text(entry.key, "").slice(0, 100)),
     make("td", stateBadge(entry)),
     make("td.soft.wide", `${span((workerTime - Date.parse(entry.parked_at)) / 1000)} ago`),
     make("td.fill", entry.error),
@@ -225,7 +243,7 @@ async function* pagesOf(op, fields) {
 async function changeAll(verb, consequence) {
   const [op, wanted] = [verb.toLowerCase(), filter()];
   const progress = notify("info", "Counting…", Infinity);
-  let changed = 0;
+  let [changed, held] = [0, 0];
   try {
     /** @type {string[]} */
     const counted = [];
@@ -239,15 +257,18 @@ async function changeAll(verb, consequence) {
     for (let start = 0; start < counted.length; start += IDS_IN_A_REQUEST) {
       progress.textContent = `${verb}: ${whole(changed)} of ${whole(counted.length)}. Leave the page to stop.`;
       const ids = counted.slice(start, start + IDS_IN_A_REQUEST);
-      for await (const changes of pagesOf(op, { filter: { ...wanted, ids } }))
-        changed += changes.filter(({ outcome }) => DONE.includes(outcome)).length;
+      for await (const changes of pagesOf(op, { filter: { ...wanted, ids } })) {
+        changed += changes.filter(({ outcome }) => outcome === "scheduled" || outcome === "discarded").length;
+        held += changes.filter(({ outcome }) => outcome === "held").length;
+      }
     }
-    const missed = counted.length - changed;
-    const rest = missed ? ` The other ${whole(missed)} had left, were running, or no longer matched.` : "";
-    notify(
-      rest ? "warn" : "good",
-      `${verb === "Replay" ? "Scheduled" : "Discarded"} ${count(changed, "dead letter")}.${rest}`,
-    );
+    const missed = counted.length - changed - held;
+    const sentences = [
+      (changed || !held) && `${verb === "Replay" ? "Scheduled" : "Discarded"} ${count(changed, "dead letter")}.`,
+      held && `Still held: ${count(held, "record")}, until the earlier ones of their keys have left.`,
+      missed && `The other ${whole(missed)} had left, were running, or no longer matched.`,
+    ];
+    notify(held || missed ? "warn" : "good", sentences.filter(Boolean).join(" "));
   } catch (error) {
     throw new Error(`${verb} stopped after ${whole(changed)}: ${messageOf(error)}`);
   } finally {

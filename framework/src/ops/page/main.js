@@ -44,6 +44,8 @@ async function keepFresh() {
 
 /** @param {string} refusal */
 function askForToken(refusal) {
+  showVerdict("info", "Log in", "");
+  for (const open of document.querySelectorAll("dialog")) open.close();
   byId("main").hidden = true;
   byId("pause").hidden = true;
   byId("login").hidden = false;

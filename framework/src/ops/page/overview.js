@@ -1,20 +1,28 @@
-// Whether the worker is stuck or busy, and which record is to blame.
+// The worker's condition, its pace and its partitions. The worker judges, and this only shows.
 
 import { ask } from "./api.js";
 import { Chart } from "./chart.js";
 import { byId, confirm, idOf, make, notify, on, patch, setText, terms } from "./dom.js";
-import { count, place, size, span, whole } from "./format.js";
-import { showTenants, tenantName } from "./tenants.js";
+import { place, size, span, whole } from "./format.js";
+import { showTenants } from "./tenants.js";
 
 /**
- * @import {Counts, Partition, Status} from "./api.js"
+ * @import {Condition, Counts, Partition, Status} from "./api.js"
  * @import {Tone} from "./dom.js"
- * @typedef {{at: number, lag: number, done: number, failed: number}} Sample
+ * @typedef {{at: number, done: number, failed: number}} Sample
  */
 
-/** A record that is unfinished for this many seconds is worth a look. */
-const SLOW_SECONDS = 10;
-const TREND_SECONDS = 30;
+/** Any other kind is a warning. @type {Record<string, Tone>} */
+const TONES = {
+  keeping_up: "good",
+  starting: "info",
+  catching_up: "info",
+  stopping: "info",
+  kafka_unreachable: "bad",
+  commits_failing: "bad",
+  store_full: "bad",
+  outage: "bad",
+};
 const PARTITIONS_SHOWN = 8;
 
 const throughput = new Chart("throughput", "Throughput", [
@@ -23,8 +31,8 @@ const throughput = new Chart("throughput", "Throughput", [
 ]);
 const lagChart = new Chart("lag", "Lag", [{ unit: "records", tone: "info" }]);
 
-/** @type {Sample[]} */
-let samples = [];
+/** @type {Sample | undefined} */
+let last;
 /** @type {Status} */
 let latest;
 let showsAll = false;
@@ -36,7 +44,7 @@ export function showStatus(status) {
   setText("group", status.group);
   setText("pause", status.paused ? "Resume" : "Pause");
   byId("pause").hidden = false;
-  showVerdict(...judge(status));
+  showCondition(status.condition);
   showTenants(status.tenants);
   showPartitions();
   const levels = terms([
@@ -48,6 +56,12 @@ export function showStatus(status) {
     ["Rebalances", whole(status.counts.rebalances)],
   ]);
   patch(byId("levels"), levels);
+}
+
+/** @param {Condition} condition */
+function showCondition({ kind, message }) {
+  const words = kind.replaceAll("_", " ");
+  showVerdict(TONES[kind] ?? "warn", words[0].toUpperCase() + words.slice(1), message);
 }
 
 /** @param {Tone} tone @param {string} title @param {string} text */
@@ -85,94 +99,14 @@ on("partitions", "click", async ({ target }) => {
 function addSample({ counts, partitions }) {
   const lag = partitions.reduce((sum, partition) => sum + (lagOf(partition) ?? 0), 0);
   const failed = counts.retried + counts.parked + counts.replays_failed;
-  const now = { at: performance.now() / 1000, lag, done: done(counts), failed };
-  const last = samples.at(-1);
+  const now = { at: performance.now() / 1000, done: done(counts), failed };
   // Counts that fall are those of a new process.
   if (last && now.done >= last.done && now.failed >= last.failed) {
     const seconds = now.at - last.at;
     throughput.add(now.at, [(now.done - last.done) / seconds, (now.failed - last.failed) / seconds]);
   }
   lagChart.add(now.at, [lag]);
-  samples = [
-    ...samples.filter((sample) => sample.at > now.at - TREND_SECONDS && sample.done <= now.done),
-    now,
-  ];
-}
-
-/** The most urgent thing to say. @param {Status} status @returns {[Tone, string, string]} */
-function judge(status) {
-  if (status.stopping) return ["info", "Stopping", "It finishes the calls that have started, and commits."];
-  if (status.store_full)
-    return [
-      "bad",
-      "Store full",
-      "The commit has stopped. Replay or discard dead letters, or raise dead_letters.max_bytes.",
-    ];
-  if (status.commits_failing)
-    return [
-      "bad",
-      "Commits fail",
-      "Kafka is away or refuses them. Nothing is lost, but a restart would repeat records.",
-    ];
-  if (status.paused) return ["warn", "Paused", "No calls or replays start until it is resumed."];
-  if (status.isolating)
-    return [
-      "warn",
-      "Isolating",
-      "The process keeps dying, so records run alone for a while. `pawl resume` ends that.",
-    ];
-  if (status.outage)
-    return [
-      "bad",
-      "Downstream outage",
-      "Every call fails, so only probes run. It resumes by itself when one succeeds.",
-    ];
-  if (status.partitions.length === 0)
-    return ["warn", "No partitions", "It is joining, or the group has more workers than partitions."];
-
-  const [first, last] = [samples[0], samples[samples.length - 1]];
-  const seconds = Math.max(last.at - first.at, 1);
-  const [rate, gain] = [(last.done - first.done) / seconds, (first.lag - last.lag) / seconds];
-  const slow = status.partitions.filter(isSlow).sort((a, b) => ageOf(b) - ageOf(a));
-  // In a long queue every record is old, so age alone blames none.
-  const blamed =
-    slow.find(({ oldest }) => oldest?.attempts) ??
-    (status.running < status.concurrency && status.rate_limit === null ? slow[0] : undefined);
-  let heldBack = "";
-  if (blamed?.oldest) {
-    const { offset, error } = blamed.oldest;
-    heldBack = `${place({ ...blamed, offset })} has been unfinished for ${span(ageOf(blamed))}${error ? `: ${error}` : "."}`;
-  }
-  const failing = status.tenants?.listed.find(({ state }) => state === "failing");
-  if (status.tenants && failing) {
-    const others = status.tenants.failing > 1 ? ` and ${count(status.tenants.failing - 1, "other")}` : "";
-    const text = `The calls of ${tenantName(failing.name)}${others} fail or hang. ${heldBack}`;
-    return ["warn", "Tenant outage", text];
-  }
-  if (heldBack) return ["warn", "Held back", heldBack];
-  if (slow.length > 0 && rate === 0 && seconds > 5)
-    return [
-      "bad",
-      "Stuck",
-      `Nothing has succeeded for ${span(seconds)}, and ${count(status.running, "call")} run.`,
-    ];
-  if (last.lag <= 5 * rate || last.lag === 0) {
-    const { exhausted } = status.dead_letters;
-    return [
-      "good",
-      "Keeping up",
-      exhausted ? `Waiting for you: ${count(exhausted, "dead letter")}.` : "Nothing needs you.",
-    ];
-  }
-  const behind = `${count(last.lag, "record")} behind`;
-  if (seconds < 5) return ["info", "Working", `${behind}.`];
-  if (gain > 0)
-    return ["info", "Catching up", `${behind}; about ${span(last.lag / gain)} to go at this pace.`];
-  return [
-    "warn",
-    "Falling behind",
-    `${behind}, with ${status.running} of ${count(status.concurrency, "call")} running.`,
-  ];
+  last = now;
 }
 
 function showPartitions() {
@@ -180,7 +114,7 @@ function showPartitions() {
   // The worst are chosen, but stay in their order, so that rows do not jump.
   const worst = new Set(
     all
-      .toSorted((a, b) => ageOf(b) - ageOf(a) || (lagOf(b) ?? 0) - (lagOf(a) ?? 0))
+      .toSorted((a, b) => Number(b.oldest?.stuck ?? 0) - Number(a.oldest?.stuck ?? 0) || ageOf(b) - ageOf(a) || (lagOf(b) ?? 0) - (lagOf(a) ?? 0))
       .slice(0, PARTITIONS_SHOWN),
   );
   patch(byId("partitions"), all.filter((partition) => showsAll || worst.has(partition)).map(partitionRow));
@@ -204,11 +138,11 @@ function partitionRow(partition) {
     make("td.number", lag === null ? "unknown" : whole(lag)),
     make("td.number.wide.soft", String(committed ?? "none")),
     make(
-      isSlow(partition) ? "td.blame.warn" : "td.blame.soft",
+      oldest?.stuck ? "td.blame.warn" : "td.blame.soft",
       oldest ? `offset ${oldest.offset}, ${span(ageOf(partition))}${failures}` : "nothing",
     ),
     Object.assign(make("td.fill", oldest?.error ?? ""), { title: oldest?.error ?? "" }),
-    make("td", isSlow(partition) ? make("button", "Park") : ""),
+    make("td", oldest?.stuck ? make("button", "Park") : ""),
   );
   if (oldest) row.dataset.id = place({ ...partition, offset: oldest.offset });
   return row;
@@ -222,9 +156,6 @@ function lagOf({ committed, oldest, start, end }) {
 
 /** @param {Partition} partition */
 const ageOf = (partition) => partition.oldest?.age.secs ?? 0;
-
-/** @param {Partition} partition */
-const isSlow = (partition) => ageOf(partition) >= SLOW_SECONDS;
 
 /** @param {Counts} counts */
 const done = (counts) => counts.succeeded + counts.replayed + (counts.deferred_succeeded ?? 0);

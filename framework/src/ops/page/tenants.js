@@ -30,7 +30,7 @@ export function showTenants(tenants) {
 }
 
 /** @param {string} name */
-export const tenantName = (name) => name || "(no tenant)";
+const tenantName = (name) => name || "(no tenant)";
 
 on("all-tenants", "click", () => {
   showsAll = !showsAll;
