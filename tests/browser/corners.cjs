@@ -20,7 +20,8 @@ async function search(page, field, text) {
 }
 
 /** @param {Page} page @param {number} offset */
-const seeOnly = (page, offset) => see(page, "#entries tr:only-child button", new RegExp(`^orders:0:${offset}$`));
+const seeOnly = (page, offset) =>
+  see(page, "#entries tr:only-child button", new RegExp(`^orders:0:${offset}$`));
 
 /** @param {Page} page */
 async function searchAsShown(page) {
@@ -88,8 +89,13 @@ async function editUnderAHugeKeyThroughAChangeOfToken(page) {
   await page.getByLabel("Corrected value").fill("half done");
   await page.keyboard.press("Escape");
   await page.keyboard.press("Escape");
-  const [button, key] = await Promise.all(["#editor .primary", "#facts .short"].map((it) => page.locator(it).boundingBox()));
-  assert.ok(button && button.y + button.height < 800 && key && key.height < 100, JSON.stringify([button, key]));
+  const [button, key] = await Promise.all(
+    ["#editor .primary", "#facts .short"].map((it) => page.locator(it).boundingBox()),
+  );
+  assert.ok(
+    button && button.y + button.height < 800 && key && key.height < 100,
+    JSON.stringify([button, key]),
+  );
 
   await page.evaluate(() => sessionStorage.setItem(Object.keys(sessionStorage)[0], "outdated"));
   await see(page, "#refusal", "the token is wrong");

@@ -166,7 +166,9 @@ pub(super) fn advice(key: &str) -> String {
         "one tenant's limits go under [tenants.overrides.NAME]".into()
     } else if !section.is_empty() && names().any(|name| name == last.replace('-', "_")) {
         format!("move `{last}` above the first [section]")
-    } else if let (Some(meant), None) = (namesakes.next(), namesakes.next()) {
+    } else if let (Some(meant), None) = (namesakes.next(), namesakes.next())
+        && !(key.contains('.') && crate::properties::exists(key))
+    {
         format!("did you mean `{meant}`?")
     } else if crate::properties::exists(key) || nearest(first_part(key), ["kafka"]).is_some() {
         "librdkafka's properties go under [kafka]".into()

@@ -111,7 +111,7 @@ impl Sources {
 
     /// Only `brokers`, `[kafka]` and `[login]`. The file may lack `group` and `topics`, and hold other programs' sections.
     pub fn connection(mut self) -> Result<Connection, Error> {
-        self.entries.retain(|entry| !keys::is_foreign(&entry.key));
+        self.entries.retain(|entry| !keys::is_foreign(&entry.identity()));
         let connection = self.apply()?.connection();
         connection.validate()?;
         Ok(connection)

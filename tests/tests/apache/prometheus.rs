@@ -43,9 +43,13 @@ fn promtool_accepts_the_dashboards_queries() {
 fn the_autoscalers_query_grows_only_for_workers_that_want_help_and_shrinks_for_idle_ones() {
     let query = include_str!("../../../deploy/kubernetes/keda.yaml").split_once("query: |").unwrap().1;
     let case = |(running, wants_help, workers): (u8, u8, f64)| {
-        let values = [("running_calls", running), ("concurrency", 64), ("more_workers_would_help", wants_help)];
-        let of = |pod| values.map(|(name, value)| json!({"series": format!("pawl_{name}{{group='billing',pod='{pod}'}}"), "values": format!("{value}x5")}));
-        let expected = json!({"expr": query, "eval_time": "5m", "exp_samples": [{"labels": "{}", "value": workers}]});
+        let values =
+            [("running_calls", running), ("concurrency", 64), ("more_workers_would_help", wants_help)];
+        let of = |pod| {
+            values.map(|(name, value)| json!({"series": format!("pawl_{name}{{group='billing',pod='{pod}'}}"), "values": format!("{value}x5")}))
+        };
+        let expected =
+            json!({"expr": query, "eval_time": "5m", "exp_samples": [{"labels": "{}", "value": workers}]});
         json!({"interval": "1m", "input_series": (["a", "b"].map(of).concat()), "promql_expr_test": [expected]})
     };
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -95,6 +95,8 @@ fn read(file: &str, text: &str) -> Result<BTreeMap<String, Property>, Error> {
     let text = stray_escape.replace_all(text, |found: &regex_lite::Captures| {
         found.get(1).map_or(r"\\u", |sound| sound.as_str()).to_owned()
     });
+    // The reader would drop a last line that ends in a backslash.
+    let text = text + "\n\n";
     let mut all = BTreeMap::new();
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
         let line = line.map_err(|error| {

@@ -113,7 +113,10 @@ function describe(letter) {
     ["Headers", clip(headers.join("\n"))],
     ["Not decoded", decoded.error],
     [decoded.value ? "Value, decoded" : "Value", showValue(decoded.value ?? letter.value)],
-    ["Correction, which replays get instead", correction && showValue(decoded.correction ?? correction.value)],
+    [
+      "Correction, which replays get instead",
+      correction && showValue(decoded.correction ?? correction.value),
+    ],
   ];
   return [
     make("dl.facts", ...facts.flatMap(([term, value]) => (value ? terms([[term, value]]) : []))),
@@ -144,7 +147,9 @@ function setTombstone(isTombstone) {
 /** @returns {Promise<?Data>} */
 async function corrected() {
   if (control("tombstone").checked) return null;
-  return asJson() ? (await ask("encode", { id: letter.id, json: control("correction").value })).encoded : edited();
+  return asJson()
+    ? (await ask("encode", { id: letter.id, json: control("correction").value })).encoded
+    : edited();
 }
 
 /** The value that a replay would get, if the registry has decoded it. */

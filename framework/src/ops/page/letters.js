@@ -44,7 +44,8 @@ export async function refreshLetters(signal) {
   const { state } = filter();
   // An entry whose error has changed may no longer match. The next load tells.
   entries = found.entries.filter((entry) => !state || entry.state === state);
-  const hasChanged = entries.length < shown.length || entries.some(({ id, error }) => error !== errors.get(id));
+  const hasChanged =
+    entries.length < shown.length || entries.some(({ id, error }) => error !== errors.get(id));
   showEntries();
   if (hasChanged || (counts() !== loadedCounts && performance.now() >= restsUntil)) void load();
 }
@@ -121,7 +122,8 @@ const sum = (tallies, field) => tallies.reduce((total, tally) => total + (tally[
 const total = (tallies) => STATES.reduce((entries, state) => entries + sum(tallies, state), 0);
 
 /** It changes when an entry of the chosen kind comes, goes or changes its state. */
-const counts = () => JSON.stringify(kinds.filter((kind) => chosenKind === undefined || kind.error === chosenKind));
+const counts = () =>
+  JSON.stringify(kinds.filter((kind) => chosenKind === undefined || kind.error === chosenKind));
 
 function restart() {
   cursors = [null];
@@ -200,8 +202,7 @@ function showEntries() {
   setText("no-entries", entries.length > 0 ? "" : isSearching ? "Searching…" : whyEmpty);
   control("previous").disabled = cursors.length === 1;
   control("next").disabled = !hasNext || entries.length === 0;
-  for (const id of ["replay-all", "discard-all"])
-    control(id).disabled = entries.length === 0 || isSearching;
+  for (const id of ["replay-all", "discard-all"]) control(id).disabled = entries.length === 0 || isSearching;
 }
 
 /** @param {Entry} entry */
@@ -264,7 +265,8 @@ async function changeAll(verb, consequence) {
     }
     const missed = counted.length - changed - held;
     const sentences = [
-      (changed || !held) && `${verb === "Replay" ? "Scheduled" : "Discarded"} ${count(changed, "dead letter")}.`,
+      (changed || !held) &&
+        `${verb === "Replay" ? "Scheduled" : "Discarded"} ${count(changed, "dead letter")}.`,
       held && `Still held: ${count(held, "record")}, until the earlier ones of their keys have left.`,
       missed && `The other ${whole(missed)} had left, were running, or no longer matched.`,
     ];

@@ -114,7 +114,12 @@ function showPartitions() {
   // The worst are chosen, but stay in their order, so that rows do not jump.
   const worst = new Set(
     all
-      .toSorted((a, b) => Number(b.oldest?.stuck ?? 0) - Number(a.oldest?.stuck ?? 0) || ageOf(b) - ageOf(a) || (lagOf(b) ?? 0) - (lagOf(a) ?? 0))
+      .toSorted(
+        (a, b) =>
+          Number(b.oldest?.stuck ?? 0) - Number(a.oldest?.stuck ?? 0) ||
+          ageOf(b) - ageOf(a) ||
+          (lagOf(b) ?? 0) - (lagOf(a) ?? 0),
+      )
       .slice(0, PARTITIONS_SHOWN),
   );
   patch(byId("partitions"), all.filter((partition) => showsAll || worst.has(partition)).map(partitionRow));
