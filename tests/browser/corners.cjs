@@ -78,6 +78,8 @@ async function keepAndMakeTombstones(page) {
     await page.locator("#tombstone").check();
     await click(page, "Replay with this value");
     await see(page, "#notices", `orders:0:${offset} succeeded`);
+    // The rows move up when it leaves.
+    await seeRows(page, 4 + offset);
   }
 }
 

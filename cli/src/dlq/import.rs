@@ -184,13 +184,22 @@ async fn add(
     // Without a topic copy, a dead letter may be with any worker that has ever had its partition.
     if fleet.is_remote() {
         let ids: Vec<_> = batch.iter().map(|letter| letter.entry.id.clone()).collect();
-        for (_, found) in fleet.ask_all(async |client| client.find(ids.clone()).await).await? {
-            batch.retain(|letter| found.entries.iter().all(|entry| entry.id != letter.entry.id));
+        for (member, found) in fleet.ask_all(async |client| client.find(ids.clone()).await).await? {
+            let is_there =
+                |letter: &mut DeadLetter| found.entries.iter().any(|entry| entry.id == letter.entry.id);
+            let there: Vec<_> = batch.extract_if(.., is_there).collect();
+            // It adds none of them, but remembers those of a topic, so that they do not come back once they have left.
+            if !there.is_empty() {
+                add_to(member, there, counts).await?;
+            }
         }
-        counts.present += (ids.len() - batch.len()) as u64;
     }
     ensure!(fleet.failures() == 0, "every worker must answer, or a dead letter might be added twice");
     let member = owner.or(fleet.members().next()).expect("a fleet with no failures has a member");
+    add_to(member, batch, counts).await
+}
+
+async fn add_to(member: &Member, batch: Vec<DeadLetter>, counts: &mut Counts) -> Result<()> {
     let changes = member.client.import(batch).await.map_err(|error| anyhow!("{}{error}", member.prefix()))?;
     for change in changes {
         match change.outcome {

@@ -21,6 +21,7 @@ fn start_apicurio(site: &Site) -> (Host, SocketAddr) {
         "-XX:TieredStopAtLevel=1",
         "-Dquarkus.http.host=127.0.0.1",
         "-Dquarkus.http.port=0",
+        "-Dquarkus.log.console.stderr=true",
         "-jar",
     ]);
     java.arg(crate::in_repository("target/apicurio/apicurio-registry-app-2.3.1.Final-runner.jar"));

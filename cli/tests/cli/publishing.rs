@@ -145,3 +145,19 @@ fn an_import_takes_one_groups_records_and_tells_of_strays() {
     site.import(&["--group", "shipping"]).ok();
     assert_eq!(Vec::from_iter(site.entries().iter().map(|entry| entry["offset"].clone())), [5, 6]);
 }
+
+#[test]
+fn what_a_fleet_had_at_one_import_does_not_come_back_at_the_next() {
+    let (site, endpoint) = (site("http = { listen = '127.0.0.1:0', token = 't' }"), Endpoint::refusing());
+    site.produce("order");
+    let worker = site.forward(&endpoint);
+    site.wait_to_publish(1);
+    let url = worker.log().split_once("url=").unwrap().1.split_whitespace().next().unwrap().to_owned();
+    std::fs::write(site.path("token"), "t").unwrap();
+    let import =
+        format!("dlq import --from-topic dlt --worker {url} --token-file {}", site.path("token").display());
+    site.kafka.pawl(&import).ok();
+    site.pawl(&["dlq", "discard", "--all", "--yes"]).ok();
+    site.kafka.pawl(&import).ok();
+    assert_eq!(site.entries().len(), 0);
+}

@@ -107,9 +107,18 @@ pub struct Config {
     pub kafka: KafkaSettings,
     /// Where the schemas of the records are.
     pub registry: RegistrySettings,
+    /// Set for a run over a range of time, which goes by other names.
+    pub(crate) live: Option<Live>,
     /// What `tokens` was made from, unless a provider has taken its place.
     login: Login,
     tokens: Option<Arc<TokenSource>>,
+}
+
+/// The group beside which a range runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Live {
+    pub(crate) group: String,
+    pub(crate) copy_topic: Option<String>,
 }
 
 impl Config {
@@ -188,6 +197,7 @@ impl Config {
             http: Http { listen: None, token: None },
             kafka: KafkaSettings::default(),
             registry: RegistrySettings::default(),
+            live: None,
             login: Login::default(),
             tokens: None,
         }

@@ -22,7 +22,8 @@ impl Subscription {
         let (patterns, names): (Vec<_>, Vec<_>) =
             config.topics.iter().cloned().partition(|topic| is_pattern(topic));
         let patterns = patterns.iter().map(|pattern| parse_pattern(pattern)).collect::<Result<_, _>>()?;
-        let own = [config.dead_letters.topic.clone(), config.dead_letters.publish_to.clone()];
+        let copy = config.live.as_ref().map_or(&config.dead_letters.topic, |live| &live.copy_topic);
+        let own = [copy.clone(), config.dead_letters.publish_to.clone()];
         Ok(Self { names, patterns, own })
     }
 

@@ -125,8 +125,11 @@ impl Client {
             return json_of(response).await;
         }
         let code = json_of(response).await.map_or(0, |Refusal { error_code }| error_code);
+        if status != StatusCode::NOT_FOUND {
+            return Err(refusal(status));
+        }
         // A plain 404 may come from a proxy, or from a wrong URL. But an older registry has no route for GUIDs.
-        let is_unknown = status == StatusCode::NOT_FOUND && (code / 100 == 404 || path[1] == "guids");
+        let is_unknown = code / 100 == 404 || (path[1] == "guids" && self.check().await.is_ok());
         Err(if is_unknown {
             Problem::NoSchema(format!("the registry has no {what}"))
         } else {

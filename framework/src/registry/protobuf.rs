@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use prost::Message as _;
 use prost_reflect::prost_types::FileDescriptorProto;
-use prost_reflect::{DynamicMessage, FileDescriptor, MessageDescriptor, SerializeOptions};
+use prost_reflect::{
+    DynamicMessage, FileDescriptor, MessageDescriptor, ReflectMessage, SerializeOptions, Value as Field,
+};
 use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use serde::de::DeserializeOwned;
@@ -16,6 +18,9 @@ use crate::model::describe_json;
 
 /// The parser calls itself for each level.
 const MAX_NESTING: usize = 64;
+/// As prost allows.
+const MAX_LEVELS: usize = 100;
+const ANY: &str = "google.protobuf.Any";
 
 /// Fields keep their names and numbers stay numbers, as serde's types expect.
 const JSON: SerializeOptions = SerializeOptions::new()
@@ -78,6 +83,9 @@ impl Schema {
     pub(super) fn read<T: DeserializeOwned>(&self, indexes: &[usize], data: &[u8]) -> Result<T, String> {
         let message =
             DynamicMessage::decode(self.message(indexes)?, data).map_err(|error| error.to_string())?;
+        if self.0.parent_pool().get_message_by_name(ANY).is_some() && !fits(&message, MAX_LEVELS) {
+            return Err(format!("it nests more than {MAX_LEVELS} levels deep"));
+        }
         let json = message.serialize_with_options(serde_json::value::Serializer, &JSON);
         let json =
             json.map_err(|_| "it holds a time out of range, or an Any of a type that its schema lacks")?;
@@ -101,6 +109,27 @@ impl Schema {
     }
 }
 
+/// To prost an `Any` is only bytes, so its limit misses what is packed there. Making JSON unpacks that with no limit.
+fn fits(message: &DynamicMessage, levels: usize) -> bool {
+    let Some(levels) = levels.checked_sub(1) else { return false };
+    let value_fits = |value: &Field| value.as_message().is_none_or(|inner| fits(inner, levels));
+    let mut values =
+        message.fields().map(|(_, value)| value).chain(message.extensions().map(|(_, value)| value));
+    unpack(message).is_none_or(|packed| fits(&packed, levels))
+        && values.all(|value| match value {
+            Field::List(items) => items.iter().all(value_fits),
+            Field::Map(items) => items.values().all(value_fits),
+            value => value_fits(value),
+        })
+}
+
+fn unpack(message: &DynamicMessage) -> Option<DynamicMessage> {
+    let descriptor = Some(message.descriptor()).filter(|descriptor| descriptor.full_name() == ANY)?;
+    let (url, value) = (message.get_field_by_number(1)?, message.get_field_by_number(2)?);
+    let packed = descriptor.parent_pool().get_message_by_name(url.as_str()?.rsplit('/').next()?)?;
+    DynamicMessage::decode(packed, value.as_bytes()?.clone()).ok()
+}
+
 struct Files(HashMap<String, String>);
 
 impl FileResolver for Files {
@@ -119,5 +148,32 @@ impl FileResolver for Files {
             return Err(protox::Error::new(format!("it nests more than {MAX_NESTING} levels deep")));
         }
         File::from_source(name, text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost_reflect::prost_types::Any;
+
+    use super::*;
+
+    #[test]
+    fn an_any_within_an_any_counts_towards_the_limit_on_nesting() {
+        let text = r#"syntax = "proto3"; import "google/protobuf/any.proto"; message Parcel { google.protobuf.Any inner = 1; }"#;
+        let Ok(schema) = Schema::parse(vec![("schema.proto".into(), text.into())]) else {
+            panic!("the schema parses")
+        };
+        let read = |levels| {
+            let wrap = |value, _| {
+                let mut parcel = vec![0x0a];
+                Any { type_url: "type.googleapis.com/Parcel".into(), value }
+                    .encode_length_delimited(&mut parcel)
+                    .unwrap();
+                parcel
+            };
+            schema.read::<Value>(&[0], &(0..levels).fold(Vec::new(), wrap))
+        };
+        assert_eq!(read(2).unwrap()["inner"]["inner"]["@type"], "type.googleapis.com/Parcel");
+        assert_eq!(read(5000).unwrap_err(), "it nests more than 100 levels deep");
     }
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::admin::{Admin, Position, Reset, Topic};
+use crate::config::Live;
+use crate::ops::{Client, EntryState, Filter, Query};
 use crate::status::{ConditionKind, PartitionState, PartitionStatus};
 use crate::{Config, Error, Handle, Status, TopicPartition};
 
@@ -37,11 +39,14 @@ impl Bounds {
         }
         let millis = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
         let suffix = format!(".range-{}-{}", millis(from), millis(until));
+        config.live =
+            Some(Live { group: config.group.clone(), copy_topic: config.dead_letters.topic.take() });
         config.group += &suffix;
         // Collecting the components drops a slash at the end.
         config.dead_letters.path = PathBuf::from_iter(config.dead_letters.path.components());
         config.dead_letters.path.as_mut_os_string().push(&suffix);
-        config.dead_letters.topic = None;
+        // A store that seemed empty would be deleted, with its undelivered notices.
+        config.dead_letters.publish_removes = false;
         config.dead_letters.single_worker = true;
         config.http.listen = None;
         Ok(())
@@ -63,8 +68,8 @@ impl Bounds {
             }
         };
         let ends = admin.offsets_of(topics, until).await?;
-        // What lies behind an open transaction cannot be read, perhaps for long.
-        let stable_ends = admin.stable_ends(topics).await?;
+        // What lies behind an open transaction is left to the next run. A range has none, so it waits.
+        let stable_ends = admin.stable_ends(if self == Self::CaughtUp { topics } else { &[] }).await?;
         let ends = ends.into_iter().map(|(key, end)| {
             (TopicPartition::new(&key.0, key.1), end.min(stable_ends.get(&key).copied().unwrap_or(end)))
         });
@@ -92,7 +97,10 @@ impl Goal {
     pub(super) async fn reached(&self, worker: &Handle, admin: &Admin) {
         while let Ok(status) = worker.status().await {
             // Kafka may be away for any time.
-            if self.is_own_part_done(&status) && self.is_group_done(admin).await.unwrap_or(false) {
+            if self.is_own_part_done(&status)
+                && !has_due_replays(worker).await.unwrap_or(true)
+                && self.is_group_done(admin).await.unwrap_or(false)
+            {
                 return tracing::info!("all records up to the ends of this run are finished");
             }
             tokio::time::sleep(CHECK_INTERVAL).await;
@@ -130,11 +138,26 @@ impl Goal {
             // A topic may have been deleted, cut or trimmed since the start.
             match offsets.get(&(topic.to_owned(), number)) {
                 Some(offsets) => {
-                    commits.get(&(topic, number)).copied().flatten().max(Some(offsets.start))
-                        >= Some(end.min(offsets.end))
+                    let commit =
+                        commits.get(&(topic, number)).copied().flatten().unwrap_or(0).max(offsets.start);
+                    (end.min(offsets.end)..=offsets.end).contains(&commit)
                 }
                 None => matches!(missing.get(topic), Some(None)),
             }
         }))
+    }
+}
+
+/// A run that has little to read would otherwise end before its replays had begun, every time.
+async fn has_due_replays(worker: &Handle) -> Result<bool, Error> {
+    let client = Client::new(worker.clone());
+    let mut query = Query::new(Filter { state: Some(EntryState::Waiting), ..Filter::default() });
+    loop {
+        let page = client.list(&mut query).await?;
+        let is_due =
+            page.items.iter().any(|entry| entry.running || entry.due_at <= Some(jiff::Timestamp::now()));
+        if is_due || page.next.is_none() {
+            return Ok(is_due);
+        }
     }
 }

@@ -171,8 +171,8 @@ impl Worker {
     /// Makes the run handle the records of a range of time again, and then end. The live group notices nothing.
     ///
     /// In each partition that is from the first record at or after `from`, up to the first at or after `until`. The run has a
-    /// group and a local store of its own, whose names are those in the settings with `.range-FROM-UNTIL` added. It uses neither
-    /// `dead_letters.topic` nor `http.listen`, and is for one process.
+    /// group and a local store of its own, whose names are those in the settings with `.range-FROM-UNTIL` added. It does without
+    /// `dead_letters.topic`, `publish_removes` and `http.listen`, and is for one process.
     ///
     /// A run that is cut short goes on when it is started with the same times. One that gets through deletes its group, and
     /// its store unless that has dead letters.

@@ -47,7 +47,7 @@ impl Publisher {
         Ok(Some(Self {
             producer: Producer::for_dead_letters(&config.connection(), SETTINGS)?,
             topic,
-            group: config.group.clone(),
+            group: config.live.as_ref().map_or(&config.group, |live| &live.group).clone(),
             dialect: config.dead_letters.publish_headers,
             removes: config.dead_letters.publish_removes,
         }))

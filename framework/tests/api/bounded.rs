@@ -3,8 +3,10 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use pawl::admin::Admin;
+use pawl::config::Ordering;
+use pawl::ops::{Client, Filter, Replay};
 use pawl::testing::Sandbox;
-use pawl::{Config, Failure, Handler, Worker, handler};
+use pawl::{Config, Failure, Handler, Message, Worker, handler};
 use tokio::time::timeout;
 
 use crate::support::{FOREVER, Log, TOPIC, message, number, numbered, one_partition, until};
@@ -66,6 +68,41 @@ async fn a_run_until_caught_up_waits_for_what_it_has_deferred() {
     };
     tokio::join!(finish(worker), open);
     assert_eq!(seen.items(), Vec::from_iter(0..400));
+}
+
+#[tokio::test]
+async fn a_run_until_caught_up_with_nothing_to_read_finishes_the_replays_that_are_due() {
+    let kafka = one_partition().configure(|config| config.ordering = Ordering::StrictKey);
+    kafka.send_all((13..23).map(|number| message("k", number))).await;
+    finish(Worker::new(kafka.config(), noting(&Log::new())).until_caught_up()).await;
+    let store = Client::open(kafka.config().dead_letters.path).await.unwrap();
+    store.replay(&mut Replay::new(Filter::all())).await.unwrap();
+    store.close().await;
+
+    let seen = Log::new();
+    let slow = handler::with_state(seen.clone(), async |seen, record| {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        seen.push(number(&record));
+        Ok(())
+    });
+    finish(Worker::new(kafka.config(), slow).until_caught_up()).await;
+    assert_eq!(seen.items(), Vec::from_iter(13..23));
+}
+
+#[tokio::test]
+async fn a_range_leaves_out_the_live_groups_copy_and_publishes_in_that_groups_name() {
+    let kafka = one_partition().with_output("orders.pawl").with_output("dlt").configure(|config| {
+        config.topics = vec!["^orders.*".into()];
+        config.dead_letters.topic = Some("orders.pawl".into());
+        config.dead_letters.publish_to = Some("dlt".into());
+    });
+    kafka
+        .send_all([message("k", 13), Message::to("orders.pawl").value("1")].map(|it| it.timestamp(minute(1))))
+        .await;
+    let seen = Log::new();
+    finish(Worker::new(kafka.config(), noting(&seen)).between(minute(0), minute(2))).await;
+    assert_eq!(seen.items(), [13]);
+    assert_eq!(kafka.records("dlt").await[0].header("kafka_dlt-original-consumer-group"), Some(&b"test"[..]));
 }
 
 #[tokio::test]

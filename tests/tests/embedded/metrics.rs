@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use pawl::admin::NewTopic;
 use pawl_tests::{Act, Input, Switch};
 
 use crate::scenarios::{acting, one_among, passing, scenario};
@@ -76,12 +77,15 @@ fn the_rules_dashboard_and_docs_name_only_metrics_that_exist_and_the_reference_h
     s.set("tenants.from", "key-prefix:/")
         .set("adaptive.enabled", true)
         .set("dead_letters.single_worker", true);
+    s.block_on(s.admin().create_topic(&NewTopic::new("dlt", 1))).unwrap();
+    s.set("dead_letters.publish_to", "dlt");
     s.produce(one_among(2, 0, Act::Permanent).chain((0..200).map(|_| Input::new(Act::Hold).key("acme/1"))));
     let a = s.worker("a").set("max_buffered_bytes", "16KiB").listening().spawn();
     s.wait_for_metric(&a, "pawl_deferred_records", "", |records| records > 100.0);
     s.wait_for_metric(&a, "pawl_tenant_failing", r#"tenant="acme""#, |failing| failing == 1.0);
     s.switch(Switch::Released, true);
     s.wait_for_metric(&a, "pawl_deferred_total", r#"outcome="succeeded""#, |records| records > 100.0);
+    s.wait_for_metric(&a, "pawl_dead_letters_published_total", "", |records| records == 1.0);
     s.wait_for_metric(&a, "pawl_partition_lag", "", |_| true);
     let served = s.wait_for_metric(&a, "pawl_handler_duration_seconds_count", "", |calls| calls > 0.0);
     let (served, root) = (names_in(&served), Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));

@@ -209,6 +209,8 @@ impl Translation<'_> {
         } else if properties::exists(name) && !kafka::is_owned(name) && !property.value.is_empty() {
             self.set_property(&property, name, &property.value);
         } else if !is_plain
+            // A piece of a token, say, which must not be logged as a name.
+            || (property.value.is_empty() && name.split('.').any(|part| part.len() > 24))
             || (!name.contains('.') && (property.value.len() < 2 || property.value.starts_with('"')))
         {
             let why = "it is no property; if it belongs to the line above, end that one with a backslash";

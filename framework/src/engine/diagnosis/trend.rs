@@ -14,8 +14,8 @@ const BEHIND_SECONDS: f64 = 5.0;
 pub(in crate::engine) struct Load {
     /// Those that only lack time, running or not.
     pub(in crate::engine) runnable: u64,
-    /// Those of them that the pool has.
-    pub(in crate::engine) sent: u64,
+    /// Those of them that the pool has, or that wait for their batch to fill.
+    pub(in crate::engine) under_way: u64,
     /// Those that wait for a retry, a breaker, a stuck record or an operator.
     pub(in crate::engine) held_back: u64,
     /// The lanes that run, or could.
@@ -112,6 +112,6 @@ impl Trend {
 
 impl Load {
     fn waiting(&self) -> u64 {
-        self.runnable - self.sent
+        self.runnable - self.under_way
     }
 }

@@ -110,13 +110,10 @@ impl Session {
         item: Fetched,
         outside: &impl Surroundings,
     ) -> Result<(), Error> {
+        let Some(item) = self.within_run(id, item) else { return Ok(()) };
         match item {
-            _ if self.has_read_to_its_end(id) => {}
-            Fetched::Record(record) => match self.end_of_run(id).filter(|&end| record.offset() >= end) {
-                Some(end) => self.take_end(id, end),
-                None => self.take_record(now, id, record, outside)?,
-            },
-            Fetched::End(end) => self.take_end(id, end.min(self.end_of_run(id).unwrap_or(end))),
+            Fetched::Record(record) => self.take_record(now, id, record, outside)?,
+            Fetched::End(end) => self.take_end(id, end),
             Fetched::Missed(offsets) => {
                 let missed = (offsets.end - offsets.start) as u64;
                 self.counts.missed += missed;

@@ -175,9 +175,12 @@ impl Session {
                 continue;
             }
             is_moving[self.lanes.partition(lane).0] = true;
-            let sent = self.lanes.out_of(lane, Queue::Fresh);
             load.runnable += tasks.len() as u64;
-            load.sent += sent as u64;
+            if now < first.arrived + self.settings.linger {
+                load.under_way += tasks.len() as u64;
+                continue;
+            }
+            load.under_way += self.lanes.out_of(lane, Queue::Fresh) as u64;
             load.ready_lanes += 1;
             in_line += usize::from(self.lanes.is_in_line(lane));
             // A convoy is one lane only for speed.

@@ -31,8 +31,9 @@ fn twenty_kills_and_lost_disks_keep_no_exhausted_record_from_the_topic() {
     let topic = format!("{}.dlt", s.group());
     s.block_on(s.admin().create_topic(&NewTopic::new(&topic, 2))).unwrap();
     s.set("dead_letters.topic", copy_topic(&s)).set("dead_letters.publish_to", &topic);
-    // The checker knows of no way out of the store but a success and an operator's command.
+    // The checkers know of no way out of the store but a success and an operator's command.
     s.set("dead_letters.publish_removes", true).waive(Promise::NoLoss);
+    s.waive(Promise::Order);
     s.produce(acting(RECORDS, 4, |n| if n % 7 == 0 { Act::Permanent } else { Act::Pass }));
     for kill in 1..=20 {
         // As in the other test of twenty kills, the limit gives each life time to commit.

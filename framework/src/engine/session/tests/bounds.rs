@@ -26,3 +26,11 @@ fn a_commit_that_is_beyond_the_end_already_never_moves_back() {
     bench.session.handle_fetched(bench.now, FIRST, &mut vec![Fetched::End(20)], &bench.outside);
     assert_eq!(bench.session.partitions[FIRST].tracker.first_unfinished(), Some(5));
 }
+
+#[test]
+fn a_commit_beyond_a_log_that_was_cut_goes_back_to_its_records() {
+    let mut bench = up_to(3);
+    assert!(bench.has_room(FIRST));
+    bench.read(FIRST, 0);
+    assert_eq!((bench.poll().len(), bench.has_room(FIRST)), (1, true));
+}

@@ -90,6 +90,15 @@ fn calls_that_are_known_to_be_slow_are_not_stuck() {
 }
 
 #[test]
+fn records_that_wait_for_their_batch_to_fill_are_no_backlog() {
+    let tenants = Some(crate::config::Tenants::default());
+    let mut rig =
+        Rig::new(2, 3, Settings { batch: 1000, linger: 60 * SECONDS, tenants, ..Settings::for_tests() });
+    rig.gap = SECONDS;
+    assert_eq!(watch(&mut rig, 50, |_| GOOD).0, [KeepingUp]);
+}
+
+#[test]
 fn an_outage_names_its_partition_unless_every_call_fails_and_blames_no_record_afterwards() {
     for (failing, message) in [(1, "The calls of orders:0 fail"), (2, "Every call fails")] {
         let mut rig = Rig::new(2, 0, Settings::for_tests());
