@@ -5,10 +5,11 @@ use std::process::Command;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use pawl::config::{Field, Ordering};
-use pawl::testing::{Sandbox, TestWorker};
+use pawl::config::{Field, Ordering, RegistrySettings};
+use pawl::testing::{AvroSchemas, Sandbox, TestWorker};
 use pawl::{Failure, Handler, Message, Record, handler};
 use pawl_tests::apache::output_of;
+use serde_json::json;
 use tokio::net::TcpListener;
 
 const TOKEN: &str = "open-sesame";
@@ -73,6 +74,26 @@ async fn searches_stay_fresh_and_odd_keys_tombstones_and_small_screens_work() {
 
     let left = worker.dead_letters().await;
     assert_eq!(Vec::from_iter(left.iter().map(|letter| letter.entry.offset)), [0, 1, 4, 5, 6, 7]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn avro_is_shown_and_corrected_as_json() {
+    const ORDER: &str =
+        r#"{"type": "record", "name": "Order", "fields": [{"name": "cents", "type": "long"}]}"#;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let registry = RegistrySettings::new(format!("http://{}", listener.local_addr().unwrap()));
+    let app = axum::Router::new().fallback(async || axum::Json(json!({ "schema": ORDER })));
+    tokio::spawn(axum::serve(listener, app).into_future());
+
+    let (kafka, schemas) =
+        (sandbox().configure(|config| config.registry = registry), AvroSchemas::new([ORDER]));
+    kafka.send(Message::to("orders").value(schemas.encode(1, json!({"cents": -5})))).await;
+    let only_five = handler::with_state(schemas.encode(1, json!({"cents": 5})), async |five, record| {
+        if record.value() == Some(&five) { Ok(()) } else { Err(Failure::permanent("not five")) }
+    });
+    let worker = kafka.start(only_five).await;
+    play(&worker, "decoded.cjs").await;
+    assert!(worker.dead_letters().await.is_empty());
 }
 
 /// Keeps the values that it charged. It fails any value that is not JSON, with the value as its error.
