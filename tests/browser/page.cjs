@@ -142,7 +142,7 @@ async function changeOneKind(page) {
 
 /** @param {Page} page */
 async function pauseAndResumeTheTenantThatHangs(page) {
-  await see(page, "#verdict", `The calls of ${markup} fail or hang.`);
+  await see(page, "#verdict", `The calls of the tenant ${markup} fail or hang.`);
   const row = page.locator("#tenants tr", { hasText: markup });
   await row.getByRole("button", { name: "Pause" }).click();
   await confirm(page, "Pause");

@@ -149,7 +149,7 @@ fn tenant_outage() {
     let (site, endpoint) = (site("tenants.from = 'key-prefix:/'"), endpoint());
     let lines = String::from_iter((0..50).map(|number| format!("acme/{number}:fail\nother/{number}:ok\n")));
     site.kafka.pipe(lines, "produce orders --key-separator :").ok();
-    expect(&site, &site.forward(&endpoint), "tenant_outage", "The calls of acme fail");
+    expect(&site, &site.forward(&endpoint), "tenant_outage", "The calls of the tenant acme fail");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod bounds;
 mod group_start;
 mod notifier;
+mod opening;
 mod publisher;
 mod signals;
 mod startup;

@@ -211,7 +211,7 @@ impl Translation<'_> {
         } else if !is_plain
             // A piece of a token, say, which must not be logged as a name.
             || (property.value.is_empty() && name.split('.').any(|part| part.len() > 24))
-            || (!name.contains('.') && (property.value.len() < 2 || property.value.starts_with('"')))
+            || (!name.contains('.') && !properties::exists(name) && (property.value.len() < 2 || property.value.starts_with('"')))
         {
             let why = "it is no property; if it belongs to the line above, end that one with a backslash";
             self.note_problem(property.line, "kafka.sasl.mechanism", why.into());
@@ -224,7 +224,8 @@ impl Translation<'_> {
                 &format!("is unknown; did you mean `{meant}`?"),
             );
         } else {
-            self.passed_over.push(property.name);
+            let hint = meant.filter(|&meant| meant != name).map(|meant| format!(" (did you mean {meant}?)"));
+            self.passed_over.push(property.name + hint.as_deref().unwrap_or_default());
         }
     }
 

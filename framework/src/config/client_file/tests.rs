@@ -149,3 +149,8 @@ fn a_properties_file_of_any_name_can_stand_for_a_toml_one() {
     assert_eq!(crate::Connection::load(&file).unwrap().kafka.get("sasl.username"), Some("KEY"));
     assert_eq!(Sources::file(&file).unwrap().registry().unwrap().username.unwrap().expose(), "SRKEY");
 }
+
+#[test]
+fn a_short_value_is_no_sign_of_a_broken_line_if_the_property_exists() {
+    assert_eq!(config("bootstrap.servers=a:1\nacks=1", "").unwrap().kafka.get("acks"), None);
+}

@@ -109,7 +109,7 @@ fn hindrance(status: &Status, signs: &Signs) -> Option<(ConditionKind, String)> 
         let first = tenants.listed.iter().find(|tenant| tenant.state == TenantState::Failing);
         let who = match first.map(|tenant| &*tenant.name) {
             Some("") => format!("records with no tenant{}", and_others(tenants.failing - 1, "tenant")),
-            Some(name) => format!("{name}{}", and_others(tenants.failing - 1, "other tenant")),
+            Some(name) => format!("the tenant {name}{}", and_others(tenants.failing - 1, "other tenant")),
             None => count(tenants.failing as u64, "tenant"),
         };
         let stuck = stuck.map(|sentence| format!(" {sentence}")).unwrap_or_default();

@@ -111,6 +111,14 @@ impl Trend {
 }
 
 impl Load {
+    pub(in crate::engine) fn add(&mut self, records: u64, are_held_back: bool) {
+        if are_held_back {
+            self.held_back += records;
+        } else {
+            self.runnable += records;
+        }
+    }
+
     fn waiting(&self) -> u64 {
         self.runnable - self.under_way
     }

@@ -11,6 +11,7 @@ mod deferring;
 mod dispatch;
 mod fetches;
 mod intake;
+mod load;
 mod messages;
 mod outcomes;
 mod ownership;
