@@ -89,7 +89,7 @@ pub(super) struct Partition {
     pub(super) suspects: u64,
     /// Records up to here may have entries in the store.
     pub(super) parked_until: Option<i64>,
-    /// Under strict order, or with deferred records, the store waits until every record up to here is finished. A crash
+    /// Under strict order, or with deferred records, the store waits until every record up to here is committed. A crash
     /// may have left earlier records of their keys to be read again, and those must run first.
     pub(super) catch_up: Option<i64>,
     /// What the store was last told.

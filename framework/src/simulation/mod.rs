@@ -59,6 +59,15 @@ fn a_tenant_with_nothing_to_probe_with_is_tried_again() {
     }
 }
 
+/// In the first, a key's later entry leaves the store before a commit has its earlier record. In the second, a batch that
+/// has timed out is split while its tenant has asked for quiet.
+#[test]
+fn seeds_beyond_the_default_ones_that_have_found_faults() {
+    for seed in [7468, 12794] {
+        assert_eq!(check(seed, false).err(), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_gives_the_same_history_every_time() {
     for seed in 0..10 {

@@ -254,6 +254,12 @@ impl Scheduler {
         self.flows[id.0].out == 0 && self.flows[id.0].line.is_empty()
     }
 
+    /// Takes a tenant, and a job of its that has ended.
+    pub(super) fn has_other_batch_out(&self, id: FlowId, ended: &Sent) -> bool {
+        let is_own_out = ended.batch.is_some_and(|batch| self.batches.contains_key(&batch));
+        self.flows[id.0].out > usize::from(is_own_out)
+    }
+
     pub(super) fn jobs_out(&self) -> usize {
         self.jobs_out
     }

@@ -148,10 +148,11 @@ impl Session {
         if has_tripped && self.scheduler.has_tenants() {
             self.log_tripped_tenant(now, flow, &failed.error);
         }
-        // A job of several records would go on calling a tenant that has asked for quiet.
+        // A job of several records would go on calling a tenant that has asked for quiet, and so would another of its
+        // batches that is being split.
         if matches!(failed.next, Next::RetryAfter(_))
             && self.scheduler.has_tenants()
-            && self.settings.batch == 1
+            && (self.settings.batch == 1 || self.scheduler.has_other_batch_out(flow, self.lanes.sent(lane)))
         {
             self.actions.push_back(Action::Recall);
         }

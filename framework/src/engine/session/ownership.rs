@@ -146,10 +146,7 @@ impl Session {
     pub(super) fn check_watched(&mut self, now: Instant) {
         for id in std::mem::take(&mut self.watched) {
             self.check_drain(now, id);
-            let partition = &mut self.partitions[id];
-            if partition.tracker.first_unfinished() > partition.catch_up {
-                partition.catch_up = None;
-            }
+            self.check_catch_up(id);
             // With nothing left to probe with, no success could ever close its breaker.
             if let Some(flow) = self.scheduler.own_flow(id).filter(|_| self.is_tripped(id))
                 && self.scheduler.is_idle(flow)
@@ -194,6 +191,21 @@ impl Session {
                 }
             }
             self.advance(lane);
+        }
+    }
+
+    /// The group may know an entry's record as finished, and an earlier one of its key as not. If the entry left the store
+    /// before a commit had mended that, a crash would repeat the earlier record alone, and leave the key in its older state.
+    fn check_catch_up(&mut self, id: PartitionId) {
+        let partition = &mut self.partitions[id];
+        if partition.catch_up.is_none() || partition.tracker.first_unfinished() <= partition.catch_up {
+            return;
+        }
+        if partition.accepted.as_ref().map(|commit| commit.offset) > partition.catch_up {
+            partition.catch_up = None;
+        } else if !self.commits.is_in_flight() {
+            self.refresh_commit(id);
+            self.commit_soon();
         }
     }
 

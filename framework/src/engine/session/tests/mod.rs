@@ -237,13 +237,15 @@ fn strict() -> Settings {
 }
 
 #[test]
-fn strict_replays_wait_for_the_records_that_are_read_again_before_them() {
+fn strict_replays_wait_for_the_records_that_are_read_again_before_them_to_be_committed() {
     let mut bench = Bench::new(strict());
     bench.assign(FIRST, Some(0));
     bench.read(FIRST, 0);
     let jobs = bench.poll();
     assert_eq!(bench.replays(FIRST), ReplayAccess::Paused);
     bench.end(&jobs[0], None);
+    assert!(has!(bench.actions(), Action::Commit(_)) && bench.replays(FIRST) == ReplayAccess::Paused);
+    bench.answer_commit(CommitOutcome::Accepted);
     bench.poll();
     assert_eq!(bench.replays(FIRST), ReplayAccess::Owned);
 }
