@@ -69,6 +69,12 @@ impl Scenario {
         self.send(&self.producer(&[]), topic, inputs)
     }
 
+    /// Produces batches of exactly this many records, which must fill them. Otherwise their size depends on the machine's speed.
+    pub fn produce_in_batches(&self, size: usize, inputs: impl IntoIterator<Item = Input>) -> Range<Serial> {
+        let producer = self.producer(&[("batch.num.messages", &size.to_string()), ("linger.ms", "60000")]);
+        self.send(&producer, self.topic(), inputs)
+    }
+
     /// Produces in a transaction, and commits or aborts that.
     pub fn transact(&self, commit: bool, inputs: impl IntoIterator<Item = Input>) -> Range<Serial> {
         let producer = self.producer(&[("transactional.id", self.group())]);
@@ -101,8 +107,9 @@ impl Scenario {
             client.set(*property, *value);
         }
         let producer: BaseProducer<_> = client.create_with_context(Offsets::default()).unwrap();
-        // Without a known broker, librdkafka asks for its producer id only half a second later.
-        producer.client().fetch_metadata(Some(self.topic()), PATIENCE).unwrap();
+        // Without a known broker, librdkafka asks for its producer id only half a second later. A broker that is
+        // restarting fails this, and the sends then wait for it.
+        _ = producer.client().fetch_metadata(Some(self.topic()), PATIENCE);
         producer
     }
 

@@ -51,7 +51,8 @@ fn partitions_that_are_paused_before_their_first_record_skip_nothing() {
     // One partition to a fetch, so that some are paused before anything has come for them.
     s.set("kafka.message.max.bytes", 1000).set("kafka.fetch.max.bytes", 1000);
     let inputs = acting(40_000, 100, |n| if n < 100 { Act::Hold } else { Act::Pass });
-    s.produce(inputs.map(|input| input.padding(&[0; 1000])));
+    // Small batches would all fit the budget for fetching.
+    s.produce_in_batches(400, inputs.map(|input| input.padding(&[0; 1000])));
     let a = s.worker("a").start();
     let paused_unread = |line: &str| line.contains(TAKE_TURNS) && !line.contains("unread=0");
     s.wait_for("a pause before the first record", || a.log().lines().any(paused_unread).then_some(()));

@@ -32,10 +32,11 @@ pub(super) fn diagnose(status: &mut Status, signs: &Signs) {
         halt(status, signs).or_else(|| hindrance(status, signs)).unwrap_or_else(|| progress(status, signs));
     let is_halted = matches!(kind, Stopping | KafkaUnreachable | StoreFull | Paused);
     status.runnable_records = if is_halted { 0 } else { signs.load.runnable };
-    // One partition cannot be shared.
+    // Where every call hangs, another worker's would too. And one partition cannot be shared.
     status.more_workers_would_help = kind.is_ready()
         && !is_halted
         && kind != Isolating
+        && (signs.pace.is_moving || signs.stuck.is_empty())
         && signs.pace.lasting_obstacle == Some(Obstacle::Capacity)
         && status.partitions.len() > 1;
     status.condition = Condition::new(kind, message);

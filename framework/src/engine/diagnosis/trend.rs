@@ -44,6 +44,8 @@ pub(in crate::engine) enum Obstacle {
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Pace {
     pub(in crate::engine) is_behind: bool,
+    /// Whether any record has finished in the last seconds.
+    pub(in crate::engine) is_moving: bool,
     /// By how many records a second the backlog shrinks. `None` until the worker has been behind for long enough to tell.
     pub(in crate::engine) gain: Option<f64>,
     /// What has kept it behind through the last seconds.
@@ -87,6 +89,7 @@ impl Trend {
         let has_lasted = self.looks.iter().rev().take_while(|look| look.obstacle == latest).count() >= HALF;
         Pace {
             is_behind,
+            is_moving: self.looks.front().is_some_and(|first| finished > first.finished),
             gain: self.gain(),
             lasting_obstacle: latest.filter(|_| has_lasted && load.waiting() > 0),
         }

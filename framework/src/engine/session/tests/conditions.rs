@@ -75,6 +75,12 @@ fn a_record_that_hangs_is_stuck_under_a_rate_limit_too_and_what_passed_it_is_no_
 }
 
 #[test]
+fn no_other_worker_would_help_while_every_call_hangs() {
+    let (_, status) = watch(&mut backlog(2, 0, 5000, Settings::for_tests()), 15, |_| HANG);
+    assert_eq!((status.condition.kind, status.more_workers_would_help), (StuckRecord, false));
+}
+
+#[test]
 fn a_record_that_keeps_timing_out_stays_stuck_between_its_calls() {
     let mut rig = backlog(1, 0, 1, Settings::for_tests());
     let (kinds, _) = watch(&mut rig, 70, |_| (20 * SECONDS, Some(Next::TimedOut)));
