@@ -166,7 +166,6 @@ struct Delay {
 /// Something that Pawl itself needs for the record is down, so the record has had no fair try.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-#[cfg_attr(not(feature = "registry"), expect(dead_code, reason = "only the registry makes one"))]
 pub(crate) struct Unavailable(pub(crate) Arc<str>);
 
 /// An error that no retry can mend.
