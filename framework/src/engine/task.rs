@@ -42,6 +42,8 @@ pub(super) enum Origin {
         replay: u32,
         /// For an entry that follows another, the assignment during which it came.
         follows_in: Option<u64>,
+        /// For an entry that only its partition's owner may run, likewise.
+        owned_in: Option<u64>,
         /// Whether it is from a tenant's backlog.
         deferred: bool,
     },

@@ -11,7 +11,7 @@ use crate::engine::offsets::{Sighting, Tracker};
 use crate::engine::partitions::Phase;
 use crate::engine::scheduler::TENANT_BYTES;
 use crate::engine::task::{Origin, RECORD_OVERHEAD, Task};
-use crate::engine::{Due, Fetched, LaneId, LaneKey, MAX_READ, PartitionId, ReplayAccess};
+use crate::engine::{Due, Fetched, LaneId, LaneKey, MAX_READ, PartitionId};
 use crate::model::{Error, Record, TopicPartition, tenant_name};
 
 /// One read aims at this many bytes at most.
@@ -63,15 +63,15 @@ impl Session {
         let id = self.meet(&TopicPartition::new(record.topic(), record.partition()));
         let key = self.lane_of(id, &record, stored_lane);
         let follows_in = due.follows.then_some(self.partitions[id].assignment);
-        let origin = Origin::Store { replay: due.replay, follows_in, deferred: due.deferred };
+        let owned_in = due.needs_owner.then_some(self.partitions[id].assignment);
+        let origin = Origin::Store { replay: due.replay, follows_in, owned_in, deferred: due.deferred };
         let mut task = self.new_task(now, id, record, key, origin);
         task.calls = due.calls;
         task.suspect = due.suspect.is_some();
         self.search.allow(due.suspect.unwrap_or(0));
         let rest = self.scheduler.rest(now, task.flow, due.deferred);
-        let owned = self.partitions[id].replays == ReplayAccess::Owned;
         let is_cut_off = due.follows && key.is_some_and(|key| self.store.setbacks.contains_key(&key));
-        let wanted = (owned || !due.needs_owner) && !is_cut_off && self.may_run(now, id, &task);
+        let wanted = !is_cut_off && self.may_run(now, id, &task);
         let lane = self.push(now, id, Queue::Stored, task);
         if !wanted || rest.is_some() {
             let task = self.lanes.tasks_mut(lane, Queue::Stored).pop_back().expect("it was just pushed");

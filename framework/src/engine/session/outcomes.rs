@@ -50,6 +50,12 @@ impl Session {
             }
             // Another owner may have run it since, and later ones too.
             _ if task.is_stale_follower(partition.assignment) => false,
+            // So it is with any entry of the topic copy, as when the end of a drain cuts its call short.
+            (Origin::Store { owned_in: Some(came_in), .. }, access)
+                if came_in != partition.assignment || access == ReplayAccess::Unowned =>
+            {
+                false
+            }
             (Origin::Store { .. }, ReplayAccess::Unowned) => !self.is_stopping(),
             (Origin::Store { .. }, ReplayAccess::Owned) => self.has_lease(now),
             (Origin::Store { .. }, ReplayAccess::Paused) => false,

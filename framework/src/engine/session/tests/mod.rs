@@ -321,6 +321,23 @@ fn an_entry_of_the_copy_is_replayed_only_under_a_lease() {
 }
 
 #[test]
+fn an_entry_of_the_copy_that_was_cut_short_does_not_start_again_once_its_partition_has_left() {
+    for comes_back in [false, true] {
+        let mut bench = Bench::new(Settings::for_tests());
+        bench.assign(FIRST, None);
+        let due = Due { calls: 1, replay: 1, needs_owner: true, ..Due::default() };
+        bench.session.take_due(bench.now, record(FIRST, 0, Some(0)), None, due);
+        let jobs = bench.poll();
+        bench.session.lose(&[FIRST]);
+        if comes_back {
+            bench.assign(FIRST, None);
+        }
+        bench.session.handle_report(bench.now, Report::returned(jobs[0].lane));
+        assert!(bench.poll().is_empty());
+    }
+}
+
+#[test]
 fn a_key_with_most_of_the_backlog_goes_ahead_of_the_line_and_others_wait_their_turn() {
     for (backlog, goes_first) in [(100, true), (5, false)] {
         let mut bench = Bench::new(Settings { concurrency: 8, ..Settings::for_tests() });
