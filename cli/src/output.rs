@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use anyhow::{Context, Result, bail};
 use comfy_table::{Table, presets};
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use crate::exit::{StdoutClosed, usage};
 
@@ -38,6 +39,12 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 pub fn to_json(value: &impl Serialize) -> Result<String> {
     // JSON itself escapes only the controls below the space. The others can occur only inside strings.
     Ok(replace_controls(&serde_json::to_string(value)?, |c| format!("\\u{:04x}", u32::from(c))))
+}
+
+/// JSON on one line, to go inside other JSON. Parsing it would round its long numbers.
+pub fn inline_json(text: &str) -> Option<Box<RawValue>> {
+    // These three cannot stand inside a string.
+    RawValue::from_string(text.split(['\n', '\r', '\t']).map(str::trim_ascii).collect()).ok()
 }
 
 /// Prints aligned columns under a heading. The cells are escaped.

@@ -4,38 +4,50 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::Timestamp;
 use pawl::registry::Registry;
 use pawl::{Failure, Record};
+use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::output::escape;
+use crate::output::{escape, inline_json};
 
 pub struct Shown {
     record: Record,
     /// What the schema registry makes of the key and the value.
-    key: Option<Value>,
-    value: Option<Value>,
+    key: Option<Box<RawValue>>,
+    value: Option<Box<RawValue>>,
     /// Why it could not. The bytes are printed even so.
     error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Json {
+    #[serde(flatten)]
+    fields: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decoded_key: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decoded_value: Option<Box<RawValue>>,
 }
 
 impl Shown {
     pub async fn of(record: Record, registry: Option<&Registry>) -> Self {
         let (mut key, mut value) = (Ok(None), Ok(None));
         if let Some(registry) = registry.filter(|_| Registry::is_key_framed(&record)) {
-            key = registry.key(&record).await;
+            key = registry.key_as_json(&record).await;
         }
         if let Some(registry) = registry.filter(|_| Registry::is_value_framed(&record)) {
-            value = registry.value(&record).await;
+            value = registry.value_as_json(&record).await;
         }
         let mut error = None;
         let [key, value] = [key, value]
-            .map(|part| part.map_err(|it| error = Some(Failure::from(it).to_string())).ok().flatten());
+            .map(|part| inline_json(&part.map_err(|it| error = Some(Failure::from(it).to_string())).ok()??));
         Self { record, key, value, error }
     }
 
     pub fn text(&self) -> String {
         let record = &self.record;
-        let part = |decoded: &Option<Value>, bytes, none| {
-            decoded.as_ref().map_or_else(|| text(bytes, none), Value::to_string)
+        let part = |decoded: &Option<Box<RawValue>>, bytes, none| {
+            decoded.as_ref().map_or_else(|| text(bytes, none), ToString::to_string)
         };
         let mut parts = vec![
             format!("{}:{}:{}", record.topic(), record.partition(), record.offset()),
@@ -52,7 +64,7 @@ impl Shown {
     }
 
     /// It keeps every byte, so that `pawl produce --json` makes the same record of it.
-    pub fn json(self) -> Map<String, Value> {
+    pub fn json(self) -> impl Serialize {
         let record = &self.record;
         let mut fields = Map::new();
         let mut put = |name: &str, value: Value| fields.insert(name.into(), value);
@@ -73,14 +85,8 @@ impl Shown {
         let pairs =
             record.headers().map(|it| json!([String::from_utf8_lossy(it.name()), it.value().map(written)]));
         put(if is_text { "headers" } else { "headers_base64" }, pairs.collect());
-        for (name, value) in [
-            ("decoded_key", self.key),
-            ("decoded_value", self.value),
-            ("decode_error", self.error.map(Into::into)),
-        ] {
-            fields.extend(value.map(|value| (name.into(), value)));
-        }
-        fields
+        fields.extend(self.error.map(|error| ("decode_error".into(), error.into())));
+        Json { fields, decoded_key: self.key, decoded_value: self.value }
     }
 
     fn time(&self) -> Option<Timestamp> {

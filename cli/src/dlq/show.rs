@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use pawl::ops::{Data, DeadLetter, Decoded, Entry, Filter, Query};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::value::RawValue;
 
 use super::Manner;
 use super::merge::Merged;
@@ -34,7 +34,15 @@ struct Shown<'a> {
     #[serde(flatten)]
     letter: &'a DeadLetter,
     #[serde(skip_serializing_if = "Option::is_none")]
-    decoded: Option<Value>,
+    decoded: Option<DecodedJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct DecodedJson<'a> {
+    key: Option<Box<RawValue>>,
+    value: Option<Box<RawValue>>,
+    correction: Option<Box<RawValue>>,
+    error: Option<&'a str>,
 }
 
 pub(super) async fn run(fleet: &Fleet, filter: Filter, args: Args, manner: Manner) -> Result<()> {
@@ -73,11 +81,15 @@ pub(super) fn text(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
 
-fn as_json(decoded: &Decoded) -> Option<Value> {
-    let parse = |text: &Option<String>| serde_json::from_str::<Value>(text.as_deref()?).ok();
-    let (key, value, correction) = (parse(&decoded.key), parse(&decoded.value), parse(&decoded.correction));
-    (*decoded != Decoded::default())
-        .then(|| json!({ "key": key, "value": value, "correction": correction, "error": decoded.error }))
+fn as_json(decoded: &Decoded) -> Option<DecodedJson<'_>> {
+    let [key, value, correction] =
+        [&decoded.key, &decoded.value, &decoded.correction].map(|text| output::inline_json(text.as_deref()?));
+    (*decoded != Decoded::default()).then_some(DecodedJson {
+        key,
+        value,
+        correction,
+        error: decoded.error.as_deref(),
+    })
 }
 
 fn print(member: &Member, letter: &DeadLetter, decoded: &Decoded, hex: bool) -> Result<()> {

@@ -42,9 +42,7 @@ pub struct Endpoint {
 impl Handler for Endpoint {
     async fn handle(&self, record: &Record) -> Result<(), Failure> {
         let json = match &self.registry {
-            Some(registry) => {
-                registry.value::<serde_json::Value>(record).await?.map(|value| value.to_string())
-            }
+            Some(registry) => registry.value_as_json(record).await?,
             None => None,
         };
         let body = json.as_ref().map(String::as_bytes).or(record.value()).unwrap_or_default();

@@ -11,7 +11,7 @@ use pawl::{Failure, Record};
 use pawl_tests::wait_for;
 use serde_json::{Value, json};
 
-use crate::forwarder::{Endpoint, Site};
+use crate::forwarder::{Endpoint, Post, Site};
 
 const ORDER: &str = r#"{"type": "record", "name": "Order", "fields": [{"name": "cents", "type": "long"}]}"#;
 const GUID: &str = "00000000-0000-0000-0000-000000000007";
@@ -29,10 +29,13 @@ fn registry(trouble: Arc<AtomicU16>) -> Endpoint {
             "schemas/ids/2" => json!({"schemaType": "PROTOBUF", "schema": SHOP, "references": [reference]}),
             "schemas/ids/3" => json!({"schemaType": "JSON", "schema": "{}"}),
             "schemas/ids/5" => json!({"schemaType": "PROTOBUF", "schema": "message A {".repeat(50_000)}),
-            "subjects/shop%2Fmoney/versions/2" => {
+            // It has been deleted softly, as old versions are.
+            "subjects/shop%2Fmoney/versions/2?deleted=true" => {
                 json!({"schema": "syntax = 'proto3'; message Money { int64 whole_cents = 1; }"})
             }
             path if path.ends_with(GUID) => json!({"schema": ORDER}),
+            "subjects" => json!([]),
+            path if path.contains("guids") => return (StatusCode::NOT_FOUND, String::new()),
             _ => return (StatusCode::NOT_FOUND, json!({"error_code": 40403}).to_string()),
         };
         (StatusCode::from_u16(trouble.load(Ordering::Relaxed)).unwrap_or(StatusCode::OK), answer.to_string())
@@ -92,6 +95,7 @@ async fn keys_and_values_of_each_format_decode_and_a_schema_is_fetched_once() {
         (framed(2, &[2, 8]), true, "no message at its indexes"),
         (framed(5, &[0]), false, "levels deep"),
         (framed(9, &[]), false, "the registry has no schema 9"),
+        ([&[1][..], &[9; 16]].concat(), false, "the registry has no schema 09090909"),
     ] {
         let failure = Failure::from(registry.value::<Value>(&record(&value).build()).await.unwrap_err());
         assert!(failure.is_permanent() == is_permanent && failure.to_string().contains(cause), "{failure:?}");
@@ -188,4 +192,24 @@ fn consume_shows_what_decodes_as_json_and_keeps_the_bytes_of_all() {
         records[1]["decode_error"].is_string() && records[2].get("decode_error").is_none(),
         "{records:?}"
     );
+}
+
+#[test]
+fn a_json_value_keeps_every_digit_when_it_is_posted_shown_and_corrected() {
+    let (registry, endpoint) = (registry(Arc::default()), Endpoint::refusing());
+    let site = site(&registry, "");
+    let (written, corrected) = ("{\n\t\"sum\": 12345678901234567.89\n}", "[0.10000000000000000001]");
+    site.produce_bytes(&[framed(3, written.as_bytes())]);
+    let _worker = site.forward(&endpoint);
+    site.wait_for_commit(1);
+    let id = site.entries()[0]["id"].as_str().unwrap().to_owned();
+    site.pawl(&["dlq", "replay", &id, "--from-json", "--value", corrected, "--no-wait"]).ok();
+    wait_for("the replay", || (endpoint.posts().len() == 2).then_some(()));
+    assert_eq!(Vec::from_iter(endpoint.posts().iter().map(Post::text)), [written, corrected]);
+
+    let consume = format!("consume orders --json --config {}", site.path("worker.toml").display());
+    for shown in [site.pawl(&["dlq", "show", &id, "--json"]), site.kafka.pawl(&consume)] {
+        assert!(shown.stdout.contains(r#"value":{"sum": 12345678901234567.89}"#), "{shown:?}");
+        assert_eq!(shown.json().len(), 1);
+    }
 }

@@ -140,6 +140,10 @@ impl Client {
     async fn call(&self, path: &[&str]) -> Result<Response, Problem> {
         let mut url = self.base.clone();
         url.path_segments_mut().map_err(|()| not_a_registry())?.pop_if_empty().extend(path);
+        // Old records outlive the soft deletion of the versions that their schemas refer to.
+        if matches!(path, ["subjects", _, "versions", version] if *version != "latest") {
+            url.set_query(Some("deleted=true"));
+        }
         let request = match &self.settings {
             RegistrySettings { token: Some(token), .. } => self.http.get(url).bearer_auth(token.expose()),
             RegistrySettings { username: Some(name), password: Some(password), .. } => {

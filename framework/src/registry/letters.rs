@@ -1,6 +1,6 @@
 //! Dead letters as JSON, for an operator to read and to correct.
 
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::frame::{Frame, Part};
 use super::schema::Schema;
@@ -15,8 +15,8 @@ impl Registry {
         let (record, mut error) = (letter.original(), None);
         let mut json_of = async |bytes: Option<&[u8]>, part| {
             let bytes = bytes.filter(|bytes| Frame::of(bytes, &record, part).is_ok())?;
-            match self.decode_bytes(bytes, &record, part, Schema::read::<Value>).await {
-                Ok(value) => Some(format!("{value:#}")),
+            match self.decode_bytes(bytes, &record, part, Schema::read_for_people).await {
+                Ok(json) => Some(json),
                 Err(failed) => {
                     error.get_or_insert_with(|| Failure::from(failed).to_string());
                     None
@@ -34,9 +34,9 @@ impl Registry {
     ///
     /// If that names none that the registry has, this takes the latest of the subject `<topic>-value`.
     pub async fn encode_correction(&self, letter: &DeadLetter, json: &str) -> Result<Data, Error> {
-        let value: Value = decode_json(json.as_bytes())
+        let value: &RawValue = decode_json(json.as_bytes())
             .map_err(|error| Error::config(format!("the correction is {error}")))?;
-        self.encode(&letter.original(), &value).await.map(Data).map_err(|problem| match problem {
+        self.encode(&letter.original(), value).await.map(Data).map_err(|problem| match problem {
             Problem::Malformed(why) => {
                 Error::config(format!("the correction does not fit its schema: {why}"))
             }
@@ -45,7 +45,7 @@ impl Registry {
         })
     }
 
-    async fn encode(&self, original: &Record, value: &Value) -> Result<Vec<u8>, Problem> {
+    async fn encode(&self, original: &Record, value: &RawValue) -> Result<Vec<u8>, Problem> {
         let is_in_header = Part::Value.header(original).is_some();
         let write = async |bytes: &[u8]| {
             let frame = Frame::of(bytes, original, Part::Value)?;

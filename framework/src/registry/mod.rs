@@ -84,6 +84,17 @@ impl Registry {
         self.decode_part(record, Part::Key, Schema::read).await
     }
 
+    /// Gives a record's value as the text of JSON, or `None` for a tombstone. Unlike `serde_json::Value`, that keeps every
+    /// digit of a JSON Schema's numbers.
+    pub async fn value_as_json(&self, record: &Record) -> Result<Option<String>, DecodeError> {
+        self.decode_part(record, Part::Value, Schema::read_json).await
+    }
+
+    /// The same for the key.
+    pub async fn key_as_json(&self, record: &Record) -> Result<Option<String>, DecodeError> {
+        self.decode_part(record, Part::Key, Schema::read_json).await
+    }
+
     /// Whether the value starts as the registry's serializers start one, or its header names a schema.
     pub fn is_value_framed(record: &Record) -> bool {
         record.value().is_some_and(|value| Frame::of(value, record, Part::Value).is_ok())

@@ -62,28 +62,34 @@ const BUILT_IN: [(&str, &str); 6] = [
     ),
 ];
 
-pub(super) struct Schema(FileDescriptor);
+pub(super) struct Schema {
+    file: FileDescriptor,
+    /// A record's indexes count the messages as the registry has them. A `map<>` field has a message for its entries, which
+    /// is there only in a compiled file, or in text that was made from one.
+    counts_map_entries: bool,
+}
 
 impl Schema {
     /// The last file is the schema itself.
     pub(super) fn parse(files: Vec<(String, String)>) -> Result<Self, Problem> {
         let unreadable =
             |why: String| Problem::NoSchema(format!("its Protobuf schema cannot be read: {why:.400}"));
-        let root = files.last().map(|(name, _)| name.clone()).unwrap_or_default();
+        let (root, text) = files.last().cloned().unwrap_or_default();
+        let counts_map_entries = text.contains("option map_entry") || BASE64_STANDARD.decode(text).is_ok();
         let built_in = BUILT_IN.map(|(name, text)| (name.to_owned(), format!("syntax = \"proto3\"; {text}")));
         let mut compiler = Compiler::with_file_resolver(Files(built_in.into_iter().chain(files).collect()));
         compiler.open_file(&root).map_err(|error| unreadable(error.to_string()))?;
         compiler
             .descriptor_pool()
             .get_file_by_name(&root)
-            .map(Self)
+            .map(|file| Self { file, counts_map_entries })
             .ok_or_else(|| unreadable("it is empty".into()))
     }
 
     pub(super) fn read<T: DeserializeOwned>(&self, indexes: &[usize], data: &[u8]) -> Result<T, String> {
         let message =
             DynamicMessage::decode(self.message(indexes)?, data).map_err(|error| error.to_string())?;
-        if self.0.parent_pool().get_message_by_name(ANY).is_some() && !fits(&message, MAX_LEVELS) {
+        if self.file.parent_pool().get_message_by_name(ANY).is_some() && !fits(&message, MAX_LEVELS) {
             return Err(format!("it nests more than {MAX_LEVELS} levels deep"));
         }
         let json = message.serialize_with_options(serde_json::value::Serializer, &JSON);
@@ -99,8 +105,10 @@ impl Schema {
     }
 
     fn message(&self, indexes: &[usize]) -> Result<MessageDescriptor, String> {
-        let outermost = indexes.first().and_then(|&index| self.0.messages().nth(index));
-        let inner = |outer: Option<MessageDescriptor>, &index: &usize| outer?.child_messages().nth(index);
+        let outermost = indexes.first().and_then(|&index| self.file.messages().nth(index));
+        let inner = |outer: Option<MessageDescriptor>, &index: &usize| {
+            outer?.child_messages().filter(|it| self.counts_map_entries || !it.is_map_entry()).nth(index)
+        };
         indexes
             .iter()
             .skip(1)
@@ -156,6 +164,22 @@ mod tests {
     use prost_reflect::prost_types::Any;
 
     use super::*;
+
+    #[test]
+    fn an_index_counts_a_maps_entry_only_if_the_schema_spells_it_out() {
+        let spelt_out = "repeated TagsEntry tags = 1;
+            message TagsEntry { option map_entry = true; string key = 1; string value = 2; }";
+        for (map, index) in [("map<string, string> tags = 1;", 1), (spelt_out, 2)] {
+            let inner = "message A { int32 a = 1; } message B { int32 b = 1; }";
+            let text = format!("syntax = 'proto3'; message Outer {{ {map} {inner} }}");
+            let parse = |text| Schema::parse(vec![("schema.proto".into(), text)]).unwrap();
+            let b = Ok(serde_json::json!({"b": 5}));
+            assert_eq!(parse(text.clone()).read(&[0, index], &[8, 5]), b);
+            let compiled = File::from_source("schema.proto", &text).unwrap();
+            let compiled = BASE64_STANDARD.encode(compiled.file_descriptor_proto().encode_to_vec());
+            assert_eq!(parse(compiled).read(&[0, 2], &[8, 5]), b);
+        }
+    }
 
     #[test]
     fn an_any_within_an_any_counts_towards_the_limit_on_nesting() {

@@ -2,6 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Problem;
 use super::client::Source;
@@ -36,7 +37,7 @@ impl Schema {
 
     pub(super) fn read<T: DeserializeOwned>(&self, frame: &Frame) -> Result<T, Problem> {
         match self {
-            Self::Json => decode_json(frame.data()).map_err(|error| Problem::Malformed(error.to_string())),
+            Self::Json => parse(frame.data()),
             #[cfg(feature = "avro")]
             Self::Avro(schema) => schema.read(frame.data()).map_err(Problem::Malformed),
             #[cfg(feature = "protobuf")]
@@ -49,6 +50,22 @@ impl Schema {
         }
     }
 
+    pub(super) fn read_json(&self, frame: &Frame) -> Result<String, Problem> {
+        match self {
+            // A `Value` would round long numbers.
+            Self::Json => Ok(self.read::<Box<RawValue>>(frame)?.to_string()),
+            _ => Ok(self.read::<Value>(frame)?.to_string()),
+        }
+    }
+
+    /// Indented, unless it was written as JSON.
+    pub(super) fn read_for_people(&self, frame: &Frame) -> Result<String, Problem> {
+        match self {
+            Self::Json => self.read_json(frame),
+            _ => Ok(format!("{:#}", self.read::<Value>(frame)?)),
+        }
+    }
+
     pub(super) fn read_message<T: prost::Message + Default>(&self, frame: &Frame) -> Result<T, Problem> {
         if !matches!(self, Self::Protobuf(..)) {
             return Err(Problem::Malformed(format!("its schema, {}, is not Protobuf", frame.id)));
@@ -57,20 +74,21 @@ impl Schema {
     }
 
     /// What the frame would be with this value.
-    pub(super) fn write(&self, frame: &Frame, value: &Value) -> Result<Vec<u8>, Problem> {
+    pub(super) fn write(&self, frame: &Frame, json: &RawValue) -> Result<Vec<u8>, Problem> {
         match self {
-            Self::Json => Ok(frame.replace(frame.data(), value.to_string().as_bytes())),
+            Self::Json => Ok(frame.replace(frame.data(), json.get().as_bytes())),
             #[cfg(feature = "avro")]
-            Self::Avro(schema) => {
-                Ok(frame.replace(frame.data(), &schema.write(value).map_err(Problem::Malformed)?))
-            }
+            Self::Avro(schema) => Ok(frame.replace(
+                frame.data(),
+                &schema.write(&parse(json.get().as_bytes())?).map_err(Problem::Malformed)?,
+            )),
             #[cfg(feature = "protobuf")]
             Self::Protobuf(schema) => {
                 let (indexes, data) = frame.indexes_and_data()?;
                 let new = schema
                     .as_ref()
                     .map_err(Clone::clone)?
-                    .write(&indexes, value)
+                    .write(&indexes, &parse(json.get().as_bytes())?)
                     .map_err(Problem::Malformed)?;
                 Ok(frame.replace(data, &new))
             }
@@ -78,6 +96,10 @@ impl Schema {
             Self::Protobuf() => Err(lacks_protobuf()),
         }
     }
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Problem> {
+    decode_json(json).map_err(|error| Problem::Malformed(error.to_string()))
 }
 
 #[cfg(not(feature = "protobuf"))]

@@ -161,8 +161,15 @@ impl Translation<'_> {
         };
         let (url, token) = (filled("schema.registry.url"), filled("bearer.auth.token"));
         let user = [filled("schema.registry.basic.auth.user.info"), filled("basic.auth.user.info")];
-        for source in ["basic.auth.credentials.source", "bearer.auth.credentials.source"] {
-            self.take(source);
+        for name in ["basic.auth.credentials.source", "bearer.auth.credentials.source"] {
+            if let Some(source) = self.take(name)
+                && !["USER_INFO", "URL", "STATIC_TOKEN"].contains(&&*source.value.to_uppercase())
+                && url.is_some()
+                && !(self.is_settled)("registry.token")
+            {
+                let mend = "give `username` and `password`, or `token`, under [registry]";
+                self.refuse(&source, "registry.username", &format!("names a login that Pawl lacks; {mend}"));
+            }
         }
         if let Some(url) = url {
             self.set(&url, "registry.url", url.value.split(',').next().unwrap_or_default());

@@ -84,6 +84,17 @@ fn pawls_own_settings_win_and_excuse_what_they_replace() {
 }
 
 #[test]
+fn a_registrys_login_that_cannot_be_followed_is_refused_unless_the_settings_give_one() {
+    for source in ["basic.auth.credentials.source=SASL_INHERIT", "bearer.auth.credentials.source=OAUTHBEARER"]
+    {
+        let file =
+            format!("bootstrap.servers=a:1\nschema.registry.url=https://registry.example.com\n{source}");
+        assert!(config(&file, "").unwrap_err().to_string().contains("under [registry]"));
+        config(&file, "registry.token = 't'").unwrap();
+    }
+}
+
+#[test]
 fn a_backslash_is_an_escape_only_in_javas_files() {
     let password = |line: &str| {
         config(format!("bootstrap.servers=a:1\n{line}"), "")

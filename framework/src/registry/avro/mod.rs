@@ -54,6 +54,8 @@ enum Shape {
 enum Length {
     Prefixed,
     Fixed(usize),
+    /// All of the data. Confluent's serializers give no length to bytes that are the whole value.
+    Whole,
 }
 
 impl Schema {
@@ -76,6 +78,12 @@ impl Schema {
             unreachable!("it was made as a record")
         };
         let &(_, root) = fields.last().ok_or("is empty")?;
+        if let Shape::Bytes(length) | Shape::Uuid(length) | Shape::Decimal { length, .. } =
+            &mut builder.shapes[root]
+            && matches!(length, Length::Prefixed)
+        {
+            *length = Length::Whole;
+        }
         Ok(Self { shapes: builder.shapes, root })
     }
 }

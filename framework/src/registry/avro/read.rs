@@ -70,6 +70,7 @@ impl<'de> Input<'de> {
         let length = match length {
             Length::Prefixed => self.long()?.try_into().map_err(|_| cut_short())?,
             Length::Fixed(length) => length,
+            Length::Whole => self.rest.len(),
         };
         self.rest.split_off(..length).ok_or_else(cut_short)
     }

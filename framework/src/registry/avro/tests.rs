@@ -130,6 +130,23 @@ fn a_reference_may_name_a_type_inside_another() {
 }
 
 #[test]
+fn bytes_that_are_the_whole_value_have_no_length() {
+    let decimal = r#"{"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}"#;
+    for (text, data, json) in [(r#""bytes""#, &[2, 7], json!("Agc=")), (decimal, &[4, 226], json!("12.50"))] {
+        assert_eq!(schema(text).read::<Value>(data).unwrap(), json);
+        assert_eq!(schema(text).write(&json).unwrap(), data);
+    }
+}
+
+#[test]
+fn a_decimal_is_not_taken_from_a_number_that_may_have_been_rounded() {
+    let decimal = r#"{"type": "bytes", "logicalType": "decimal", "precision": 30, "scale": 18}"#;
+    let rounded = serde_json::from_str("1.000000000000000001").unwrap();
+    assert!(convert::<String>(decimal, rounded).unwrap_err().contains("in quotes"));
+    assert_eq!(convert::<f64>(decimal, json!(7)), Ok(7.0));
+}
+
+#[test]
 fn hostile_lengths_and_depths_are_refused() {
     let huge = [0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f];
     let list =
@@ -138,12 +155,12 @@ fn hostile_lengths_and_depths_are_refused() {
     let decimal = r#"{"type": "bytes", "logicalType": "decimal", "precision": 9}"#;
     for (text, data, expected) in [
         (r#""string""#, &huge[..], "a length is wrong"),
-        (r#""bytes""#, &[1], "a length is wrong"),
+        (r#"["bytes"]"#, &[0, 1], "a length is wrong"),
         (r#"{"type": "array", "items": "null"}"#, &huge, "too many values"),
         (r#"{"type": "map", "values": "null"}"#, &huge, "cut short"),
         (list, &[2; 100_000], "levels deep"),
         (endless, &[], "levels deep"),
-        (decimal, &[&[0x80, 0x10][..], &[1; 1024]].concat(), "too long"),
+        (decimal, &[1; 1024], "too long"),
         (r#""int""#, &[0, 0], "bytes follow"),
     ] {
         let error = schema(text).read::<Value>(data).unwrap_err();

@@ -37,6 +37,9 @@ impl Output<'_> {
             (&Shape::Map(item), Value::Object(items)) => {
                 self.items(item, items.iter().map(|(key, item)| (Some(key), item)))
             }
+            (Shape::Decimal { .. }, _) if value.is_f64() => {
+                Err(Mistake::new("a decimal goes in quotes, as in \"12.50\", so that it is not rounded"))
+            }
             (shape, _) => self
                 .leaf(shape, value)
                 .ok_or_else(|| Mistake::new(format!("the value is no {}", shape.name()))),
@@ -131,8 +134,8 @@ impl Output<'_> {
     fn sized(&mut self, length: Length, bytes: &[u8]) -> Option<()> {
         match length {
             Length::Prefixed => self.long(bytes.len() as i64),
-            Length::Fixed(length) if length == bytes.len() => {}
-            Length::Fixed(_) => return None,
+            Length::Fixed(length) if length != bytes.len() => return None,
+            Length::Fixed(_) | Length::Whole => {}
         }
         self.bytes.extend_from_slice(bytes);
         Some(())
