@@ -126,11 +126,16 @@ fn check(input: impl BufRead) -> Result<Input> {
 async fn read_topic(admin: &Admin, topic: &str, group: Option<&str>) -> Result<Input> {
     let (mut records, mut input, mut first_group) =
         (admin.read(&Reading::of(topic)).await?, Input::new()?, None);
+    let (mut all, mut of_others) = (0, 0);
     while let Some(record) = records.next().await? {
+        all += 1;
         let failed_in =
             GROUP_HEADERS.iter().find_map(|name| record.header(name)).map(String::from_utf8_lossy);
         match (group, failed_in) {
-            (Some(wanted), failed_in) if failed_in.as_deref() != Some(wanted) => continue,
+            (Some(wanted), failed_in) if failed_in.as_deref() != Some(wanted) => {
+                of_others += 1;
+                continue;
+            }
             (None, Some(other)) if *first_group.get_or_insert_with(|| other.to_string()) != other => {
                 let first = first_group.unwrap_or_default();
                 bail!(
@@ -146,6 +151,12 @@ async fn read_topic(admin: &Admin, topic: &str, group: Option<&str>) -> Result<I
                 input.left_out.get_or_insert_with(first).0 += 1;
             }
         }
+    }
+    if let Some(wanted) = group.filter(|_| all > 0 && all == of_others) {
+        bail!(
+            "none of the topic's {} failed in the group {wanted}; check --group, or leave it out",
+            count(all, "record")
+        );
     }
     Ok(input)
 }

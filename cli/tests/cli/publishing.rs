@@ -123,6 +123,21 @@ fn neither_an_outage_nor_a_record_that_is_too_large_keeps_the_others_from_the_to
 }
 
 #[test]
+fn an_entry_that_an_import_found_in_the_store_does_not_leave_it_for_the_topic() {
+    let (site, endpoint) = (site("dead_letters.publish_removes = true"), Endpoint::refusing());
+    site.produce("order");
+    let lost_answers = site.kafka.broker.inject(Fault::drop_reply(Api::Produce));
+    let _worker = site.forward(&endpoint);
+    site.wait_to_publish(1);
+    assert!(site.import(&[]).ok().contains("already there"));
+    drop(lost_answers);
+    wait_for("the mark", || {
+        site.entries().iter().all(|entry| entry["published_at"].is_string()).then_some(())
+    });
+    assert_eq!(site.entries().len(), 1);
+}
+
+#[test]
 fn a_missing_topic_is_refused_at_the_start() {
     let site = Site::new("dead_letters.publish_to = 'dlt'");
     Outcome::of(&mut site.command("http://127.0.0.1:1"), b"").fails(1, "check dead_letters.publish_to");
@@ -142,6 +157,8 @@ fn an_import_takes_one_groups_records_and_tells_of_strays() {
     site.import(&[]).fails(1, "left out 1 record of the topic, such as dlt:0:1: its headers do not say");
     site.kafka.pipe(line("shipping", 6), "produce dlt --json").ok();
     site.import(&[]).fails(1, "both billing and shipping; choose one");
+    site.import(&["--group", "shiping"])
+        .fails(1, "none of the topic's 3 records failed in the group shiping");
     site.import(&["--group", "shipping"]).ok();
     assert_eq!(Vec::from_iter(site.entries().iter().map(|entry| entry["offset"].clone())), [5, 6]);
 }

@@ -68,7 +68,9 @@ impl Keeper {
             else {
                 continue;
             };
-            if removes {
+            // An import that has found it still here has left it out, and will not bring it back.
+            let imported = self.entries().read::<i64>(Table::Imported.of(&id))?;
+            if removes && imported.is_none_or(|at| Some(at) < state.failed_at) {
                 // Whoever watches its replay must not take it for a success.
                 self.entries().discards.lock().remember(&id);
                 self.copy.remove_keeping_notices(&mut self.ledger, now, &id, &state)?;
