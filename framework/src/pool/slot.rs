@@ -155,6 +155,10 @@ impl Slot {
         // Dropping a future runs the user's code as well. Its call already has an outcome.
         let _ = link.watch.while_blocking(|| panic::catch_unwind(AssertUnwindSafe(|| future.set(None))));
         if signal.is_held() {
+            // A layer with a time-out of its own drops the future, which does not end the work on another thread.
+            if matches!(outcome, CallResult::Failed(_)) {
+                signal.raise();
+            }
             link.watch.set_blocking(true);
             signal.released().await;
             link.watch.set_blocking(false);

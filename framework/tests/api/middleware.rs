@@ -135,6 +135,22 @@ mod layers {
     }
 
     #[tokio::test]
+    async fn a_layers_time_out_cancels_a_call_that_blocks() {
+        let kafka = one_partition().configure(|config| config.handler_timeout = FOREVER);
+        let first_runs_on = handler::blocking(|record| {
+            while record.attempt() == 1 && !record.is_cancelled() {
+                std::thread::sleep(MS);
+            }
+            Ok(())
+        });
+        let layers = ServiceBuilder::new().timeout(200 * MS);
+        let worker = kafka.start(middleware::layered(layers, first_runs_on)).await;
+        kafka.send(message("k", 1)).await;
+        worker.settle().await;
+        assert_eq!(worker.status().await.counts.succeeded, 1);
+    }
+
+    #[tokio::test]
     async fn a_service_is_a_handler_and_a_batch_keeps_its_named_records() {
         let record = Record::builder("orders").value("text").build();
         let service = tower::service_fn(async |record: Record| record.json::<u8>().map(drop));
