@@ -66,6 +66,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} gets no answer from Kafka."
 
+      - alert: PawlNeverStarts
+        expr: pawl_condition{kind="starting"} == 1
+        for: 15m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.instance }} has not got to work for {{ $labels.group }}."
+
       - alert: PawlOpenTransaction
         expr: max by (group) (pawl_condition{kind="open_transaction"}) == 1
         for: 5m

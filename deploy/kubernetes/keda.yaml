@@ -29,7 +29,7 @@ spec:
         # The workers that are needed: each counts for the share of its calls that run, and for two if it wants help.
         query: |
           sum(
-            avg_over_time(pawl_running_calls{group="billing"}[5m]) / pawl_concurrency * 1.25 < 1
+            (pawl_more_workers_would_help{group="billing"} == 1) * 2
+            or avg_over_time(pawl_running_calls{group="billing"}[5m]) / pawl_concurrency * 1.25 < 1
             or pawl_concurrency{group="billing"} * 0 + 1
           )
-          + sum(pawl_more_workers_would_help{group="billing"})

@@ -53,7 +53,7 @@ fn the_autoscalers_query_grows_only_for_workers_that_want_help_and_shrinks_for_i
         json!({"interval": "1m", "input_series": (["a", "b"].map(of).concat()), "promql_expr_test": [expected]})
     };
     let file = tempfile::NamedTempFile::new().unwrap();
-    let cases = [(64, 1, 4.0), (64, 0, 2.0), (16, 0, 0.625)].map(case);
+    let cases = [(64, 1, 4.0), (2, 1, 4.0), (64, 0, 2.0), (16, 0, 0.625)].map(case);
     fs::write(&file, json!({ "tests": cases }).to_string()).unwrap();
     output_of(promtool().args(["test", "rules"]).arg(file.path()));
 }
