@@ -87,8 +87,8 @@ fn set(
             message
                 .partition(existing.map_err(|error| anyhow!("{error}; --repartition lets the keys choose"))?)
         }
-        // A dump's number is Kafka's own, so its unit is in no doubt. Below 1, the record had no time.
-        "timestamp" if is_dump && let Ok(millis) = json.get().parse::<i64>() => match millis {
+        // Below 1, the record had no time.
+        "timestamp" if is_dump && let Some(millis) = dumped_millis(json) => match millis {
             1.. => message.timestamp(UNIX_EPOCH + Duration::from_millis(millis.cast_unsigned())),
             _ => message,
         },
@@ -154,6 +154,11 @@ fn headers(json: &RawValue) -> Option<Vec<(String, &RawValue)>> {
         all.chunks(2).map(|pair| Some((serde_json::from_str(pair[0].get()).ok()?, *pair.get(1)?))).collect()
     };
     object().or_else(pairs).or_else(in_turn)
+}
+
+/// A dump's number is Kafka's own, so its unit is in no doubt.
+fn dumped_millis(json: &RawValue) -> Option<i64> {
+    json.get().parse().ok().or_else(|| Some(text(json).ok()?.parse::<Timestamp>().ok()?.as_millisecond()))
 }
 
 fn timestamp(text: &str) -> Result<SystemTime> {

@@ -75,6 +75,14 @@ fn its_json_makes_the_same_records_again() {
 }
 
 #[test]
+fn a_dumped_record_of_the_time_0_loads() {
+    let dump = r#"{"topic":"old","partition":0,"offset":4,"timestamp":"1970-01-01T00:00:00Z","value":"v"}"#;
+    let kafka = Kafka::start(1);
+    kafka.pipe(dump, "produce orders --json").ok();
+    assert_eq!(kafka.pawl("consume orders --json").json()[0]["value"], "v");
+}
+
+#[test]
 fn the_dumps_of_kcat_and_rpk_load_and_one_with_no_values_does_not() {
     let kafka = Kafka::start(1);
     let dumps = r#"{"topic":"old","partition":7,"offset":4,"tstype":"create","ts":1000,"broker":1,"headers":["a","1","b",null],"key":"k","payload":"v"}
