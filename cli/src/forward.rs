@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use pawl::Worker;
 use pawl::config::{Secret, Sources};
 use pawl::registry::Registry;
@@ -61,7 +62,12 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let worker = Worker::new(config, endpoint);
     let worker = match args.from {
-        Some(from) => worker.between(from, args.until.unwrap_or_else(SystemTime::now)),
+        Some(from) => {
+            let until = args.until.unwrap_or_else(SystemTime::now);
+            let (first, last) = (Timestamp::try_from(from)?, Timestamp::try_from(until)?);
+            tracing::info!("if this run is cut short, it goes on with --from {first} --until {last}");
+            worker.between(from, until)
+        }
         None if args.until_caught_up => worker.until_caught_up(),
         None => worker,
     };

@@ -218,6 +218,22 @@ fn kafka_unreachable_and_back() {
 }
 
 #[test]
+fn a_partition_whose_only_node_is_killed_is_named_while_the_others_answer() {
+    let (cluster, site, endpoint) = (Cluster::three_nodes(), site(""), endpoint());
+    let brokers = cluster.bootstrap();
+    pawl(&words(&format!("topic create orders --partitions 3 --replication 1 --brokers {brokers}"))).ok();
+    let worker = site.spawn(site.command(&endpoint.url()).env("PAWL_BROKERS", &brokers));
+    wait_for_kind(&site, "keeping_up", &[]);
+    cluster.kill_node(2);
+    // Until the other nodes have dropped it, any request may go to the dead one.
+    let words = "has had no leader that answers";
+    wait_for(words, || site.pawl(&["status"]).stdout.contains(words).then_some(()));
+    expect(&site, &worker, "kafka_unreachable", words);
+    cluster.start_node(2);
+    wait_for_kind(&site, "keeping_up", &["kafka_unreachable", "commits_failing"]);
+}
+
+#[test]
 fn open_transaction_and_a_killed_node_of_apache_kafka() {
     let (cluster, site, endpoint) = (Cluster::one_node(), site(""), endpoint());
     let brokers = cluster.bootstrap();

@@ -244,11 +244,12 @@ fn a_range_of_time_is_posted_without_a_commit_by_the_group() {
     let line = |hour| format!("{{\"value\": {hour}, \"timestamp\": \"2026-03-01T{hour}:00:00Z\"}}\n");
     site.kafka.pipe(String::from_iter((10..15).map(line)), "produce orders --json").ok();
     let endpoint = Endpoint::start(|_| ());
-    Outcome::of(
+    let run = Outcome::of(
         site.command(&endpoint.url()).args(["--from", "2026-03-01T10:30Z", "--until", "2026-03-01T13:00Z"]),
         b"",
-    )
-    .ok();
+    );
+    assert!(run.stderr.contains("--from 2026-03-01T10:30:00Z --until 2026-03-01T13:00:00Z"), "{run:?}");
+    run.ok();
     assert_eq!(
         (Vec::from_iter(endpoint.posts().iter().map(Post::text)), site.committed()),
         (vec!["11", "12"], 0)

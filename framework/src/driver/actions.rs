@@ -66,7 +66,8 @@ impl Surroundings for Clients {
 
     fn extent(&self, partition: &TopicPartition) -> Extent {
         let (asked, fetched) = (self.extents.of(partition), self.consumer.watermarks(partition));
-        Extent { end: asked.end.max(fetched.map(|offsets| offsets.end)), ..asked }
+        let end = asked.end.max(fetched.map(|offsets| offsets.end));
+        Extent { end, unanswered_since: self.leaders.unanswered_since(partition), ..asked }
     }
 
     fn dead_letters(&self) -> DeadLetterCounts {

@@ -28,7 +28,12 @@ impl Extents {
             let open_transaction = stable_ends.get(&key).copied().filter(|&stable| stable < offsets.end);
             (
                 TopicPartition::new(&key.0, key.1),
-                Extent { start: Some(offsets.start), end: Some(offsets.end), open_transaction },
+                Extent {
+                    start: Some(offsets.start),
+                    end: Some(offsets.end),
+                    open_transaction,
+                    unanswered_since: None,
+                },
             )
         });
         *self.0.lock() = extents.collect();

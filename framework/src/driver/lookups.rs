@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::{Clients, Extents, Mailbox};
+use super::{Clients, Extents, Leaders, Mailbox};
 use crate::admin::{Admin, GroupState, Topic};
 use crate::config::Subscription;
 use crate::engine::{Event, Members, Shape, Starts, Survey};
@@ -41,11 +41,12 @@ pub(super) struct Lookups {
     look_up: Option<AbortHandle>,
     extents: Extents,
     asking_extents: Option<AbortHandle>,
+    leaders: Leaders,
 }
 
 impl Lookups {
     pub(super) fn new(
-        Clients { config, admin, mailbox, extents, .. }: &Clients,
+        Clients { config, admin, mailbox, extents, leaders, .. }: &Clients,
         hooks: Hooks,
     ) -> Result<Self, Error> {
         Ok(Self {
@@ -60,6 +61,7 @@ impl Lookups {
             look_up: None,
             extents: extents.clone(),
             asking_extents: None,
+            leaders: leaders.clone(),
         })
     }
 
@@ -88,7 +90,8 @@ impl Lookups {
 
     pub(super) fn survey(&mut self, topics: Vec<String>, list_patterns: bool, list_members: bool) {
         let patterns = list_patterns.then(|| self.subscription.clone());
-        let survey = survey(self.admin.clone(), topics, patterns, list_members.then(|| self.group.clone()));
+        let group = list_members.then(|| self.group.clone());
+        let survey = survey(self.admin.clone(), self.leaders.clone(), topics, patterns, group);
         self.spawn(async { Ok(Event::Surveyed(survey.await)) });
     }
 
@@ -103,6 +106,14 @@ impl Lookups {
             tokio::time::sleep(EXTENTS_PAUSE).await;
         };
         self.asking_extents = Some(self.tasks.spawn_on(ask, &self.runtime));
+    }
+
+    pub(super) fn ask_leaders(&mut self) {
+        while self.tasks.try_join_next().is_some() {}
+        for (broker, partition) in self.leaders.take_due() {
+            self.tasks
+                .spawn_on(self.leaders.clone().ask(self.admin.clone(), broker, partition), &self.runtime);
+        }
     }
 
     fn spawn(&mut self, task: impl Future<Output = Result<Event, Error>> + Send + 'static) -> AbortHandle {
@@ -157,12 +168,14 @@ async fn find_starts(
 
 async fn survey(
     admin: Admin,
+    leaders: Leaders,
     names: Vec<String>,
     patterns: Option<Arc<Subscription>>,
     group: Option<String>,
 ) -> Result<Survey, Error> {
     let shape = |topic: &Topic| Shape { log: topic.log(), partitions: topic.partitions.len() };
     let known = admin.topics_or_missing(&names).await?;
+    leaders.note_topics(Instant::now(), known.values().flatten());
     let mut topics: BTreeMap<_, _> =
         known.into_iter().map(|(name, topic)| (name, topic.as_ref().map(shape))).collect();
     // A listing only ever adds, so one that fails or lacks a topic drops nothing.

@@ -2,6 +2,7 @@
 
 mod actions;
 mod extents;
+mod leaders;
 mod lookups;
 mod mailbox;
 mod status;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{oneshot, watch};
 
 pub(crate) use self::extents::Extents;
+pub(crate) use self::leaders::Leaders;
 use self::lookups::Lookups;
 pub(crate) use self::lookups::{Hook, Hooks, run_hook};
 pub(crate) use self::mailbox::{Mailbox, Message};
@@ -57,6 +59,7 @@ pub(crate) struct Clients {
     pub(crate) store: Store,
     pub(crate) mailbox: Mailbox,
     pub(crate) extents: Extents,
+    pub(crate) leaders: Leaders,
 }
 
 impl Driver {

@@ -17,6 +17,7 @@ impl Driver {
         let status = self.status(now);
         let has_lag = status.partitions.iter().any(|partition| partition.lag() > Some(0));
         self.lookups.refresh_extents(status.topics(), has_lag);
+        self.lookups.ask_leaders();
         self.pool.calls().publish();
         self.metrics
             .publish(&status, self.clients.store.oldest_ages(jiff::Timestamp::now().as_millisecond()));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::model::{Commit, CommitOutcome, Error, LogId, Record, TopicPartition};
 
@@ -36,6 +36,8 @@ pub(crate) struct Extent {
     pub(crate) end: Option<i64>,
     /// Where its first open transaction begins.
     pub(crate) open_transaction: Option<i64>,
+    /// Since when its leader has owed an answer, or it has had none.
+    pub(crate) unanswered_since: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

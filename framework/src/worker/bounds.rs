@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::admin::{Admin, Position, Reset, Topic};
 use crate::config::Live;
-use crate::ops::{Client, EntryState, Filter, Query};
+use crate::dead_letters::Store;
+use crate::ops::{Client, Entry, EntryState, Filter, Query};
 use crate::status::{ConditionKind, PartitionState, PartitionStatus};
 use crate::{Config, Error, Handle, Status, TopicPartition};
 
@@ -53,13 +54,20 @@ impl Bounds {
     }
 
     /// Fixes the ends. A range's group that is new also gets its start; one that was cut short goes on.
-    pub(super) async fn begin(self, admin: &Admin, group: &str, topics: &[Topic]) -> Result<Goal, Error> {
+    pub(super) async fn begin(
+        self,
+        admin: &Admin,
+        group: &str,
+        topics: &[Topic],
+        store: &Store,
+    ) -> Result<Goal, Error> {
         let until = match self {
             Self::CaughtUp => Position::Latest,
             Self::Between(from, until) => {
                 if !topics.is_empty()
                     && admin.is_blank_group(group, admin.find_coordinator(group).await).await?
                 {
+                    check_is_empty(store)?;
                     let reset =
                         Reset::to(Position::Time(from)).topics(topics.iter().map(|topic| &topic.name));
                     admin.apply_reset(&admin.plan_reset(group, &reset.create_group(true)).await?).await?;
@@ -98,7 +106,7 @@ impl Goal {
         while let Ok(status) = worker.status().await {
             // Kafka may be away for any time.
             if self.is_own_part_done(&status)
-                && !has_due_replays(worker).await.unwrap_or(true)
+                && !self.has_entries_to_run(worker, &status).await.unwrap_or(true)
                 && self.is_group_done(admin).await.unwrap_or(false)
             {
                 return tracing::info!("all records up to the ends of this run are finished");
@@ -108,7 +116,6 @@ impl Goal {
         std::future::pending().await
     }
 
-    /// The commit has passed the deferred records, but they have not run.
     fn is_own_part_done(&self, status: &Status) -> bool {
         let is_done = |partition: &PartitionStatus| {
             let end = self.ends.get(&TopicPartition::new(&partition.topic, partition.partition));
@@ -118,8 +125,30 @@ impl Goal {
         };
         // While it is starting, it has yet to learn of its partitions and their deferred records.
         (status.condition.kind != ConditionKind::Starting || self.ends.is_empty())
-            && status.dead_letters.deferred == 0
             && status.partitions.iter().all(is_done)
+    }
+
+    /// The commit has passed the deferred records, but they have not run. And a run that has little to read would
+    /// otherwise end before its replays had begun, every time. Entries of other topics may never get their turn.
+    async fn has_entries_to_run(&self, worker: &Handle, before: &Status) -> Result<bool, Error> {
+        let is_to_run = |entry: &Entry| {
+            let is_due = entry.state == EntryState::Deferred || entry.due_at <= Some(jiff::Timestamp::now());
+            entry.running || (is_due && self.ends.contains_key(entry.id.source()))
+        };
+        let client = Client::new(worker.clone());
+        for state in [EntryState::Deferred, EntryState::Waiting] {
+            let mut query = Query::new(Filter { state: Some(state), ..Filter::default() });
+            loop {
+                let page = client.list(&mut query).await?;
+                if page.items.iter().any(is_to_run) {
+                    return Ok(true);
+                } else if page.next.is_none() {
+                    break;
+                }
+            }
+        }
+        // A list is no snapshot. While a key's entries leave one by one, it can miss the one whose turn it is.
+        Ok(worker.status().await?.dead_letters != before.dead_letters)
     }
 
     /// A partition on its way between two workers is the part of neither, so each waits for the whole group.
@@ -148,16 +177,13 @@ impl Goal {
     }
 }
 
-/// A run that has little to read would otherwise end before its replays had begun, every time.
-async fn has_due_replays(worker: &Handle) -> Result<bool, Error> {
-    let client = Client::new(worker.clone());
-    let mut query = Query::new(Filter { state: Some(EntryState::Waiting), ..Filter::default() });
-    loop {
-        let page = client.list(&mut query).await?;
-        let is_due =
-            page.items.iter().any(|entry| entry.running || entry.due_at <= Some(jiff::Timestamp::now()));
-        if is_due || page.next.is_none() {
-            return Ok(is_due);
-        }
+/// A record that has an entry is not called when it is read again, so a new run would pass it over.
+fn check_is_empty(store: &Store) -> Result<(), Error> {
+    if store.counts().total() + store.counts().deferred == 0 {
+        return Ok(());
     }
+    Err(Error::config(format!(
+        "this range has run before, and left dead letters in {}; drain or discard those first",
+        store.path().display()
+    )))
 }

@@ -109,8 +109,8 @@ impl Worker {
         self
     }
 
-    /// Calls `hook` for every call that fails, times out or panics, and for each record named with
-    /// [`Batch::fail`](crate::Batch::fail). A call that a stop or a rebalance cuts short has not failed.
+    /// Calls `hook` for every call that fails, times out or panics, and for the first record of each lane that is named
+    /// with [`Batch::fail`](crate::Batch::fail). A call that a stop or a rebalance cuts short has not failed.
     ///
     /// The hook only watches. It runs in the call's slot before the record is retried or parked, so it must be quick.
     /// A panic in it is logged.
@@ -176,7 +176,7 @@ impl Worker {
     /// `dead_letters.topic`, `publish_removes` and `http.listen`, and is for one process.
     ///
     /// A run that is cut short goes on when it is started with the same times. One that gets through deletes its group, and
-    /// its store unless that has dead letters.
+    /// its store unless that has dead letters. Until those are gone, the same range is refused.
     pub fn between(self, from: SystemTime, until: SystemTime) -> Self {
         Self { bounds: Some(Bounds::Between(from, until)), ..self }
     }

@@ -48,10 +48,6 @@ pub(super) async fn open(
     };
     let directory = blocking("pawl-open", move || Directory::claim(&path, &owner, adopt)).await?;
 
-    let goal = OptionFuture::from(bounds.map(|bounds| bounds.begin(&admin, &config.group, &topics)))
-        .await
-        .transpose()?;
-
     let copy_topic = config.dead_letters.topic.as_ref().zip(settings.lease);
     let copy_topic = copy_topic.map(|(name, lease)| CopyTopic::new(name, config, &admin, &topics, lease));
     let copy = match &copy_topic {
@@ -75,15 +71,23 @@ pub(super) async fn open(
     })
     .await?;
 
-    let prepared = match &copy_topic {
-        Some(copy) if !consuming => adopt_orphans(&store, copy).await,
-        copy => group_start::prepare(config, &admin, &topics, &store, copy.as_ref()).await,
+    let prepared = async {
+        let goal = bounds.map(|bounds| bounds.begin(&admin, &config.group, &topics, &store));
+        let goal = OptionFuture::from(goal).await.transpose()?;
+        match &copy_topic {
+            Some(copy) if !consuming => adopt_orphans(&store, copy).await?,
+            copy => group_start::prepare(config, &admin, &topics, &store, copy.as_ref()).await?,
+        }
+        Ok(goal)
     };
-    if let Err(error) = prepared {
-        // The directory must be free again when the caller hears of this.
-        let _ = timeout(STORE_CLOSE_TIMEOUT, store.close()).await;
-        return Err(error);
-    }
+    let goal = match prepared.await {
+        Ok(goal) => goal,
+        Err(error) => {
+            // The directory must be free again when the caller hears of this.
+            let _ = timeout(STORE_CLOSE_TIMEOUT, store.close()).await;
+            return Err(error);
+        }
+    };
 
     let (path, entries) = (store.path().display(), store.counts().total());
     match &config.dead_letters.topic {

@@ -27,6 +27,22 @@ pub(super) struct Publisher {
     group: String,
     dialect: PublishHeaders,
     removes: bool,
+    last_round: watch::Sender<Round>,
+}
+
+/// A try at all that was unpublished when it began.
+#[derive(Debug, Default)]
+pub(super) struct Round {
+    began: Option<Instant>,
+    failure: Option<Error>,
+}
+
+/// Waits until all that is exhausted by now has had a try. A bounded run may have no next start that would send it.
+pub(super) async fn all_published(mut rounds: watch::Receiver<Round>) -> Result<(), Error> {
+    let now = Instant::now();
+    let round = rounds.wait_for(|round| round.began >= Some(now)).await;
+    let round = round.map_err(|_| Error::new(ErrorKind::Internal, "the publisher's task has ended"))?;
+    round.failure.clone().map_or(Ok(()), Err)
 }
 
 /// The topic is the platform's, with its own retention and rights, so Pawl does not create it.
@@ -50,7 +66,12 @@ impl Publisher {
             group: config.live.as_ref().map_or(&config.group, |live| &live.group).clone(),
             dialect: config.dead_letters.publish_headers,
             removes: config.dead_letters.publish_removes,
+            last_round: watch::Sender::default(),
         }))
+    }
+
+    pub(super) fn rounds(&self) -> watch::Receiver<Round> {
+        self.last_round.subscribe()
     }
 
     /// Runs until the driver has ended. Whatever is unpublished then waits for the next start, or the next owner.
@@ -58,8 +79,18 @@ impl Publisher {
         let (mut retry_at, mut delay) = (Some(Instant::now()), FIRST_RETRY_DELAY);
         loop {
             let is_last = news.has_changed().is_err();
-            let is_retry = retry_at.take_if(|at| *at <= Instant::now()).is_some();
-            match self.publish_all(&store, is_retry).await? {
+            let began = Instant::now();
+            let is_retry = retry_at.take_if(|at| *at <= began).is_some();
+            let failure = self.publish_all(&store, is_retry).await?;
+            // While a retry is to come, a round leaves out what has failed before.
+            if retry_at.is_none() {
+                let failure = failure.as_ref().map(|(record, error)| {
+                    let message = format!("{record} was not published: {error}; it stays in the store, so mend that and run again, or discard it");
+                    Error::new(error.kind(), message)
+                });
+                self.last_round.send_replace(Round { began: Some(began), failure });
+            }
+            match failure {
                 Some((failed, error)) if retry_at.is_none() => {
                     tracing::warn!(record = %failed, %error, retry_in = ?delay, "an exhausted record was not published; it stays in the store");
                     retry_at = Some(Instant::now() + delay);

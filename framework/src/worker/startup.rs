@@ -15,11 +15,11 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::opening::{Opened, open};
-use super::publisher::Publisher;
+use super::publisher::{Publisher, all_published};
 use super::{Handle, Worker, notifier};
 use crate::dead_letters::Store;
-use crate::driver::{Clients, Driver, Extents, run_hook};
-use crate::engine::{Ended, Session, Settings, Sorters};
+use crate::driver::{Clients, Driver, Extents, Leaders, run_hook};
+use crate::engine::{Ended, Event, Session, Settings, Sorters};
 use crate::handle::Life;
 use crate::kafka::Consumer;
 use crate::ops::Service;
@@ -75,7 +75,9 @@ pub(super) async fn run(
         notifiers
             .spawn(mailbox.clone().supervise("the webhook's task", webhook.run(store.clone(), news.clone())));
     }
-    if let Some(publisher) = Publisher::of(&config)? {
+    let publisher = Publisher::of(&config)?;
+    let rounds = publisher.as_ref().map(Publisher::rounds);
+    if let Some(publisher) = publisher {
         notifiers.spawn(
             mailbox.clone().supervise("the publisher's task", publisher.run(store.clone(), news.clone())),
         );
@@ -94,6 +96,7 @@ pub(super) async fn run(
         store: store.clone(),
         mailbox,
         extents: Extents::default(),
+        leaders: Leaders::default(),
     };
     let driver = Driver::new(session, clients, pool, hooks, messages, exhausted)?;
     let mut ended = pin!(blocking("pawl-driver", move || {
@@ -104,15 +107,18 @@ pub(super) async fn run(
         }
         Ok(ended)
     }));
-    let mut reached =
-        pin!(OptionFuture::from(goal.as_ref().map(|goal| goal.reached(&handle, &admin))).fuse());
+    let reached = goal.as_ref().map(|goal| async {
+        goal.reached(&handle, &admin).await;
+        OptionFuture::from(rounds.map(all_published)).await.unwrap_or(Ok(()))
+    });
+    let mut reached = pin!(OptionFuture::from(reached).fuse());
     let mut is_through = false;
     let Ended { failure, owed_a_hook } = loop {
         tokio::select! {
             ended = &mut ended => break ended?,
             () = &mut shutdown => handle.stop(),
-            Some(()) = &mut reached => {
-                is_through = true;
+            Some(published) = &mut reached => {
+                is_through = published.map_err(|error| handle.mailbox.tell(Event::Failed(error))).is_ok();
                 handle.stop();
             }
         }

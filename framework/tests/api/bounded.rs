@@ -7,6 +7,7 @@ use pawl::config::Ordering;
 use pawl::ops::{Client, Filter, Replay};
 use pawl::testing::Sandbox;
 use pawl::{Config, Failure, Handler, Message, Worker, handler};
+use pawl_broker::{Api, ErrorCode, Fault};
 use tokio::time::timeout;
 
 use crate::support::{FOREVER, Log, TOPIC, message, number, numbered, one_partition, until};
@@ -87,6 +88,49 @@ async fn a_run_until_caught_up_with_nothing_to_read_finishes_the_replays_that_ar
     });
     finish(Worker::new(kafka.config(), slow).until_caught_up()).await;
     assert_eq!(seen.items(), Vec::from_iter(13..23));
+}
+
+#[tokio::test]
+async fn a_run_until_caught_up_does_not_wait_for_the_replays_of_a_topic_that_it_no_longer_reads() {
+    let kafka =
+        one_partition().with_output("refunds").configure(|config| config.ordering = Ordering::StrictKey);
+    kafka.send(message("k", 13)).await;
+    finish(Worker::new(kafka.config(), noting(&Log::new())).until_caught_up()).await;
+    let store = Client::open(kafka.config().dead_letters.path).await.unwrap();
+    store.replay(&mut Replay::new(Filter::all())).await.unwrap();
+    store.close().await;
+
+    let (seen, kafka) = (Log::new(), kafka.configure(|config| config.topics = vec!["refunds".into()]));
+    kafka.send(Message::to("refunds").value("1")).await;
+    finish(Worker::new(kafka.config(), noting(&seen)).until_caught_up()).await;
+    assert_eq!(seen.items(), [1]);
+}
+
+#[tokio::test]
+async fn a_run_that_cannot_publish_a_dead_letter_fails_and_the_next_one_publishes_it() {
+    let kafka = one_partition()
+        .with_output("dlt")
+        .configure(|config| config.dead_letters.publish_to = Some("dlt".into()));
+    kafka.send(message("k", 13).timestamp(minute(1))).await;
+    let worker = || Worker::new(kafka.config(), noting(&Log::new())).between(minute(0), minute(2));
+    let refusals = kafka.broker().inject(Fault::fail(Api::Produce, ErrorCode::TopicAuthorizationFailed));
+    let error = worker().run_until(std::future::pending()).await.unwrap_err().to_string();
+    assert!(error.contains("was not published"), "{error}");
+    drop(refusals);
+    finish(worker()).await;
+    assert_eq!(kafka.records("dlt").await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_range_does_not_run_again_past_the_dead_letters_of_its_last_run() {
+    let kafka = one_partition();
+    kafka.send(message("k", 13).timestamp(minute(1))).await;
+    let worker = || Worker::new(kafka.config(), noting(&Log::new())).between(minute(0), minute(2));
+    finish(worker()).await;
+    for _ in 0..2 {
+        let error = worker().run_until(std::future::pending()).await.unwrap_err().to_string();
+        assert!(error.contains("has run before"), "{error}");
+    }
 }
 
 #[tokio::test]

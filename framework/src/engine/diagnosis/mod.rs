@@ -13,6 +13,8 @@ use crate::status::{Condition, PartitionState, PartitionStatus, Status, TenantSt
 pub(super) struct Signs {
     /// If Kafka has been silent for too long: for how long, and the cause if that is known.
     pub(super) silence: Option<(Duration, Option<String>)>,
+    /// Likewise each partition whose leader has been, or that has had none.
+    pub(super) silent_leaders: Vec<(String, Duration)>,
     /// Why the worker is not in its group, if it is not.
     pub(super) outside_group: Option<&'static str>,
     pub(super) drain_only: bool,
@@ -52,6 +54,9 @@ fn halt(status: &Status, signs: &Signs) -> Option<(ConditionKind, String)> {
     } else if let Some((silence, cause)) = &signs.silence {
         let cause = cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
         (KafkaUnreachable, format!("Kafka has not answered for {}{cause}.", span(*silence)))
+    } else if let Some((partition, age, others)) = longest(&signs.silent_leaders) {
+        let others = so_it_is_in(others);
+        (KafkaUnreachable, format!("{partition} has had no leader that answers for {}.{others}", span(age)))
     } else if status.store_full {
         let mend = "Replay or discard dead letters, or raise dead_letters.max_bytes.";
         (StoreFull, format!("The dead-letter store is full, so the commit has stopped. {mend}"))
@@ -96,11 +101,7 @@ fn outage(tripped: &[&PartitionStatus], partitions: usize) -> String {
 /// What holds some records back, while the others go on.
 fn hindrance(status: &Status, signs: &Signs) -> Option<(ConditionKind, String)> {
     let stuck = longest(&signs.stuck).map(|(record, age, others)| {
-        let others = if others > 0 {
-            format!(" So it is in {}.", count(others as u64, "other partition"))
-        } else {
-            String::new()
-        };
+        let others = so_it_is_in(others);
         format!("{record} has hung or failed for {}, and holds its commit back.{others}", span(age))
     });
     if let Some(tenants) = &status.tenants
@@ -168,6 +169,14 @@ fn progress(status: &Status, Signs { load, pace, drain_only, .. }: &Signs) -> (C
 /// The one that has lasted longest, and how many others there are.
 fn longest(all: &[(String, Duration)]) -> Option<(&str, Duration, usize)> {
     all.iter().max_by_key(|(_, age)| age).map(|(name, age)| (&**name, *age, all.len() - 1))
+}
+
+fn so_it_is_in(others: usize) -> String {
+    if others == 0 {
+        String::new()
+    } else {
+        format!(" So it is in {}.", count(others as u64, "other partition"))
+    }
 }
 
 fn and_others(others: usize, noun: &str) -> String {

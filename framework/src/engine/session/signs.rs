@@ -16,6 +16,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// Longer than a cluster takes to replace a node that stops cleanly. With the 3 seconds between surveys, a dead one is
 /// named within 11.
 const SILENCE: Duration = Duration::from_secs(7);
+/// When all of Kafka goes away, a leader may be missed before a survey is. It is then not the one to name.
+const SILENCE_BESIDE_A_LEADERS: Duration = Duration::from_secs(2);
 
 /// What the session remembers from one look to the next.
 #[derive(Debug)]
@@ -61,7 +63,7 @@ impl Session {
 
         let oldest = self.oldest_tasks();
         let called = oldest.iter().filter(|&(_, &(lane, task))| {
-            self.is_in_call(lane, task) || (task.was_tried() && !self.is_excused(now, task))
+            self.is_in_call(lane, task) || (task.errors.is_some() && !self.is_excused(now, task))
         });
         let called =
             carry_over(&self.looks.called, now, called.map(|(&id, (_, task))| (id, task.record.offset())));
@@ -86,9 +88,15 @@ impl Session {
         let lasting = self.looks.transactions.iter().filter(|(_, (_, since))| now >= *since + PATIENCE);
         let open_transactions = lasting.map(|(&id, &(offset, since))| (position(id, offset), now - since));
         let silence = self.looks.unanswered_since.map(|since| now.saturating_duration_since(since));
+        let silent_leaders = self.partitions.ids().filter_map(|id| {
+            Some((self.partitions.name(id).to_string(), self.leaders_silence(now, id, outside)?))
+        });
+        let silent_leaders = Vec::from_iter(silent_leaders);
+        let enough = if silent_leaders.is_empty() { SILENCE } else { SILENCE_BESIDE_A_LEADERS };
         let load = self.load(now, oldest, outside);
         Signs {
-            silence: silence.filter(|&it| it >= SILENCE).map(|it| (it, outside.consumer().trouble())),
+            silence: silence.filter(|&it| it >= enough).map(|it| (it, outside.consumer().trouble())),
+            silent_leaders,
             outside_group: self.why_outside_group(),
             drain_only: self.settings.drain_only,
             in_partition_order: self.settings.ordering == Ordering::Partition,
@@ -107,6 +115,18 @@ impl Session {
         let usual = PATIENCE.max(3 * self.looks.slowest_success) + self.settings.linger;
         let is_probe = self.scheduler.is_tripped(task.flow);
         (now >= since + usual && !is_probe).then(|| now - since)
+    }
+
+    /// For how long a partition of this worker's has had no leader that answers, if that is too long.
+    fn leaders_silence(
+        &self,
+        now: Instant,
+        id: PartitionId,
+        outside: &impl Surroundings,
+    ) -> Option<Duration> {
+        let assigned = self.partitions[id].fetching.as_ref()?.assigned;
+        let since = outside.extent(self.partitions.name(id)).unanswered_since?.max(assigned);
+        Some(now.saturating_duration_since(since)).filter(|&silence| silence >= SILENCE)
     }
 
     fn is_in_call(&self, lane: LaneId, task: &Task) -> bool {

@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer as _;
 
-use super::{Admin, Topic, call};
+use super::call::Place;
+use super::requests::Isolation;
+use super::topics::END;
+use super::{Admin, Topic, call, requests};
 use crate::config::Subscription;
 use crate::runtime::blocking;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, TopicPartition};
 
 impl Admin {
     /// Each named topic must exist. A pattern may match nothing yet.
@@ -54,6 +57,15 @@ impl Admin {
                 Err(_) => None,
             });
         Ok(known.collect())
+    }
+
+    /// Asks once. A refusal is an answer too.
+    pub(crate) async fn does_leader_answer(&self, partition: &TopicPartition) -> bool {
+        let end = [Place::new(partition.topic(), partition.partition(), END)];
+        let isolation = Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED;
+        let answer = async { requests::list_offsets(&self.client, &end, isolation)?.answer().await };
+        // librdkafka's own errors, such as a time-out, have the codes below this one.
+        answer.await.err().is_none_or(|fault| fault.code as i32 >= Code::Unknown as i32)
     }
 }
 

@@ -21,7 +21,7 @@ const PROPAGATION: Duration = Duration::from_secs(5);
 
 /// What an offset look-up asks for in place of a time.
 const FIRST: i64 = -2;
-const END: i64 = -1;
+pub(super) const END: i64 = -1;
 
 /// Something known of each partition, by its topic and number.
 pub(super) type ByPartition<T> = BTreeMap<(String, i32), T>;

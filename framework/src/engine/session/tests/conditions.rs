@@ -131,10 +131,31 @@ fn kafka_is_unreachable_within_11_seconds_of_its_last_answer_and_no_longer_than_
 }
 
 #[test]
+fn a_partition_is_named_while_its_leader_does_not_answer_though_kafka_does() {
+    let mut rig = backlog(1, 0, 0, Settings::for_tests());
+    rig.bench.outside.extent.unanswered_since = Some(rig.bench.now);
+    assert_eq!(watch(&mut rig, 6, |_| GOOD).0, [KeepingUp]);
+    let (_, status) = watch(&mut rig, 2, |_| GOOD);
+    assert_eq!(status.condition.kind, KafkaUnreachable);
+    assert_eq!(status.condition.message, "orders:0 has had no leader that answers for 8 s.");
+    rig.serve(6 * SECONDS, |_| GOOD);
+    assert!(rig.status().condition.message.starts_with("Kafka has not answered"));
+    rig.bench.outside.extent.unanswered_since = None;
+    assert_eq!(watch(&mut rig, 1, |_| GOOD).0, [KeepingUp]);
+}
+
+#[test]
 fn a_transaction_is_blamed_only_if_the_reader_stands_at_it_for_long() {
     let mut rig = backlog(1, 0, 5, Settings::for_tests());
     rig.bench.outside.extent.open_transaction = Some(9);
     assert_eq!(watch(&mut rig, 15, |_| GOOD).0, [KeepingUp]);
     rig.bench.outside.extent.open_transaction = Some(5);
     assert_eq!(watch(&mut rig, 15, |_| GOOD).0, [KeepingUp, OpenTransaction]);
+}
+
+#[test]
+fn a_record_that_its_handler_puts_off_is_not_stuck() {
+    let mut rig = backlog(1, 0, 1, Settings::for_tests());
+    let (kinds, _) = watch(&mut rig, 30, |_| (millis(1), Some(Next::Defer(4 * SECONDS))));
+    assert_eq!(kinds, [KeepingUp]);
 }
