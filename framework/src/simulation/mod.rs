@@ -59,13 +59,15 @@ fn a_tenant_with_nothing_to_probe_with_is_tried_again() {
     }
 }
 
-/// In the first, a key's later entry leaves the store before a commit has its earlier record. In the second, a batch that
-/// has timed out is split while its tenant has asked for quiet. In the third, a replay that a drain has cut short starts
-/// again after its partition has left.
 #[test]
 fn seeds_beyond_the_default_ones_that_have_found_faults() {
-    for seed in [7468, 12794, 3530] {
-        assert_eq!(check(seed, false).err(), None, "seed {seed}");
+    for (seed, fault) in [
+        (7468, "a key's later entry leaves the store before a commit has its earlier record"),
+        (12794, "a batch that has timed out is split while its tenant has asked for quiet"),
+        (3530, "a replay that a drain has cut short starts again after its partition has left"),
+        (33994, "records that have failed once fill a partition's share while their tenant hangs"),
+    ] {
+        assert_eq!(check(seed, false).err(), None, "seed {seed}: {fault}");
     }
 }
 

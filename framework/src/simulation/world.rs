@@ -342,9 +342,9 @@ impl World {
                 Nature::Sound | Nature::Fails(..) => Some(Repair::Replay),
             });
         }
-        self.move_stranded_entries();
         let partitions = 0..self.outside.plan.partitions;
         let lagging = partitions.filter(|&partition| !self.is_caught_up(partition)).count();
+        self.move_stranded_entries(lagging > 0);
         let entries = self.workers().map(Worker::entries).sum();
         let buffered = self.workers().map(|worker| worker.status(&self.outside).buffered_bytes).sum();
         let is_done = all_up && (lagging, entries, buffered) == (0, 0, 0);

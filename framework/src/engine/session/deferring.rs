@@ -82,13 +82,15 @@ impl Session {
         if !(self.may_defer() || is_awaited) || !self.may_run(now, id, first) {
             return;
         }
-        let is_stale = now >= first.arrived + LONGEST_WAIT;
+        let (is_stale, is_in_the_way) = (now >= first.arrived + LONGEST_WAIT, self.is_starved_of_room(id));
         if is_awaited && is_stale && first.was_tried() {
             // It may never succeed, and every backlog of the partition waits for it.
             self.defer_waiting(lane, false);
-        } else if self.scheduler.is_troubled(now, first.flow) && (is_stale || self.is_starved_of_room(id)) {
-            // A record that times out among sound ones of its tenant must get to spend its attempts.
-            let keeps_attempts = !self.scheduler.is_tripped(first.flow)
+        } else if self.scheduler.is_troubled(now, first.flow) && (is_stale || is_in_the_way) {
+            // The store forgets attempts, and a record that times out among sound ones of its tenant is to spend them.
+            // That is not worth keeping the other tenants' records unread for.
+            let keeps_attempts = !is_in_the_way
+                && !self.scheduler.is_tripped(first.flow)
                 && self.scheduler.rest(now, first.flow, true).is_none();
             self.defer_waiting(lane, keeps_attempts);
         } else if is_stale && self.scheduler.has_room_in_line(id) && self.scheduler.is_slow(now, first.flow) {

@@ -46,9 +46,11 @@ impl World {
     }
 
     /// Under strict order, an entry that missed the new copy waits for its worker to own its partition again.
-    pub(super) fn move_stranded_entries(&mut self) {
+    pub(super) fn move_stranded_entries(&mut self, is_lagging: bool) {
         let outside = &mut self.outside;
-        if !outside.history.unsettled.is_empty() && outside.rng.u8(..10) == 0 {
+        // Each owner starts a record's attempts afresh, so one that keeps failing needs a while to be parked.
+        let odds = if is_lagging { 100 } else { 10 };
+        if !outside.history.unsettled.is_empty() && outside.rng.u8(..odds) == 0 {
             outside.group.rebalance(&mut outside.rng);
         }
     }
