@@ -149,8 +149,9 @@ impl Chaos {
             eprintln!("{clock} {elapsed:>6.1?} {number:>3}. {fault}, with {unfinished} records unfinished");
             landed.push((fault, unfinished));
         }
-        let all = records + victims.produced;
         victims.recover();
+        // Some faults produce records of their own, and the operator must stay until those are finished too.
+        let all = s.records.lock().len();
         if landed.len() < faults || !flows_to(s, all) {
             // The checkers still object. This only spares the wait for a commit that will not come.
             s.waive(Promise::Live);
